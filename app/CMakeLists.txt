@@ -1,0 +1,8 @@
+file(GLOB sources CONFIGURE_DEPENDS cli/* input/* window/*)
+add_library(quantscope_app STATIC ${sources})
+set_target_properties(quantscope_app PROPERTIES AUTOMOC ON)
+target_link_libraries(quantscope_app PUBLIC quantscope_widgets PRIVATE CLI11::CLI11)
+
+qt_add_executable(quantscope main.cpp)
+qt_add_resources(quantscope icon PREFIX / BASE ../resources FILES ../resources/quantscope.png)
+target_link_libraries(quantscope PRIVATE quantscope_app)

@@ -1,0 +1,164 @@
+#include "app/cli/commands.h"
+
+#include <fmt/format.h>
+
+#include <QApplication>
+#include <QLoggingCategory>
+#include <algorithm>
+
+#include "app/cli/options.h"
+#include "app/cli/terminal.h"
+#include "app/window/main_window.h"
+#include "core/analysis/infer.h"
+#include "core/analysis/selftest.h"
+#include "core/base/files.h"
+#include "core/base/parallel.h"
+#include "core/base/text.h"
+#include "core/model/onnx_file.h"
+#include "widgets/report_files.h"
+
+namespace quantscope {
+namespace {
+
+void print(const std::string& text) {
+    clearProgress();
+    fmt::print("{}", text);
+}
+
+void checkOutputs(const Options& options) {
+    const Request& request = options.request;
+    std::vector<Path> used = options.settingsFiles;
+    used.insert(used.end(), {request.model, request.against, request.data.data, request.data.evaluation,
+                             request.data.labels, options.baseline});
+    const auto check = [&](const Path& output) {
+        checkOutputPath(output, used);
+        used.push_back(output);
+    };
+    if (!options.output.empty()) check(options.output);
+    for (const auto& [kind, file] : options.reports) check(file);
+}
+
+/// Plots are widgets, and need an application even with no screen.
+void startQt(const char* platform) {
+    static std::array<std::string, 3> arguments{"quantscope", "-platform", platform == nullptr ? "" : platform};
+    static std::array pointers{arguments[0].data(), arguments[1].data(), arguments[2].data()};
+    static int count = platform == nullptr ? 1 : 3;
+    if (qEnvironmentVariableIsEmpty("XDG_RUNTIME_DIR"))
+        QLoggingCategory::setFilterRules("default.warning=false"); // Qt nags about it
+    new QApplication(count, pointers.data()); // NOLINT(*-unused-raii): it lasts as long as the process
+}
+
+void publish(const Report& report, const Options& options) {
+    if (options.reports.contains("html")) startQt("offscreen");
+    for (const auto& [kind, file] : options.reports) replaceFile(file, renderReport(report, kind));
+    print(toText(report));
+}
+
+ExitStatus analyze(const Options& options, const Progress& progress) {
+    Study study = openStudy(options.request);
+    publish(analyse(study, options.request, progress).report, options);
+    return Done;
+}
+
+ExitStatus validate(const Options& options, const Progress& progress) {
+    const Request& request = options.request;
+    if (options.limits.maxTop1Drop && request.data.labels.empty()) throw InputError("--max-top1-drop needs --labels");
+    if (!options.baseline.empty()) File::open(options.baseline);
+    Study study = openStudy(request);
+    Report report = analyse(study, request, progress).report;
+    if (options.baseline.empty() || options.limits != Limits()) report.verdicts = judge(report, options.limits);
+    if (!options.baseline.empty())
+        std::ranges::move(judgeAgainst(report, options.baseline, options.baselineToleranceDb),
+                          std::back_inserter(report.verdicts));
+    publish(report, options);
+    return report.passed() ? Done : LimitFailed;
+}
+
+ExitStatus quantize(const Options& options, const Progress& progress) {
+    Study study = openStudy(options.request);
+    const Target& target = targetNamed(options.request.target);
+    const Candidate candidate = study.quantize(options.request.recipe, target, progress);
+
+    // Measuring takes longer than quantizing, so it is done only for a report or for labels.
+    std::optional<Report> report;
+    if (!options.reports.empty() || !options.request.data.labels.empty() || !options.request.data.evaluation.empty())
+        report = study.analyse(candidate, target, progress);
+    const Saved saved = study.save(candidate.model, options.style, options.output, progress);
+    if (report) {
+        report->quantizedBytes = saved.bytes;
+        report->notes.push_back(saved.checks);
+        publish(*report, options);
+    }
+    for (const std::string& note : report ? std::vector<std::string>() : candidate.notes) print(printable(note) + "\n");
+    print(fmt::format("Wrote {}: {}, from {}.{}\n", printable(options.output.string()), describeBytes(saved.bytes),
+                      describeBytes(study.model().fileBytes), report ? "" : " " + saved.checks));
+    return Done;
+}
+
+ExitStatus infer(const Options& options, const Progress& progress) {
+    const Model model = loadModel(options.request.model);
+    const Dataset data = openData(options.request.data, model);
+    const Report report =
+        infer(model, data, targetNamed(options.request.target), !options.reports.empty(), options.output, progress);
+    publish(report, options);
+    print(fmt::format("Wrote {}.\n", printable(options.output.string())));
+    return Done;
+}
+
+ExitStatus selftest(const Options& /*options*/, const Progress& progress) {
+    const SelfTest result = runSelfTest(progress);
+    print(toText(result));
+    return result.passed() ? Done : LimitFailed;
+}
+
+int openWindow(const Request& request) {
+    startQt(nullptr);
+    QApplication::setApplicationName("Quantscope");
+    QApplication::setWindowIcon(QIcon(":/quantscope.png"));
+    MainWindow window;
+    window.show();
+    window.workspace().run(request);
+    return QApplication::exec();
+}
+
+bool hasDisplay() {
+    return !std::ranges::all_of(std::array{"DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"},
+                                qEnvironmentVariableIsEmpty);
+}
+
+int run(Options options) {
+    if (options.command.empty()) {
+        Request& request = options.request;
+        if (request.model.empty() && request.data.data.empty()) request.data = sampleRequest().data;
+        if (request.model.empty()) request.model = sampleRequest().model;
+        if (hasDisplay()) return openWindow(request);
+        options.command = "analyze";
+    }
+    using Command = ExitStatus (*)(const Options&, const Progress&);
+    const std::map<std::string, Command> commands{
+        {"analyze", analyze}, {"validate", validate}, {"quantize", quantize}, {"infer", infer}, {"selftest", selftest}};
+    checkOutputs(options);
+    return commands.at(options.command)(options, terminalProgress());
+}
+
+} // namespace
+
+int runCommandLine(int argc, char** argv) {
+    try {
+        const std::variant<Options, ExitStatus> parsed = parseOptions(argc, argv);
+        if (const auto* status = std::get_if<ExitStatus>(&parsed)) return *status;
+        int status = Done;
+        withThreads(std::get<Options>(parsed).threads, [&] { status = run(std::get<Options>(parsed)); });
+        return status;
+    } catch (const Cancelled&) {
+        clearProgress();
+        fmt::print(stderr, "quantscope: stopped; nothing was written\n");
+        return Interrupted;
+    } catch (const std::exception& error) {
+        clearProgress();
+        fmt::print(stderr, "quantscope: {}\n", messageOf(error));
+        return BadInput;
+    }
+}
+
+} // namespace quantscope

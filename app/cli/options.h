@@ -1,0 +1,31 @@
+#pragma once
+
+#include <variant>
+
+#include "app/input/request.h"
+#include "core/analysis/limits.h"
+
+namespace quantscope {
+
+enum ExitStatus : std::uint8_t { Done = 0, LimitFailed = 1, BadInput = 2, Interrupted = 130 };
+
+struct Options {
+    std::string command; ///< "" for the window
+    Request request;
+    int threads = 0;
+
+    Path output;
+    Style style = Style::Qdq;
+
+    Limits limits;
+    Path baseline;
+    double baselineToleranceDb = 0.5;
+
+    std::map<std::string, Path> reports; ///< by kind: "json", "csv" and so on
+    std::vector<Path> settingsFiles;     ///< read while parsing, and not to be written over
+};
+
+/// An exit status where parsing has dealt with the arguments itself: help, the version, or a usage error.
+std::variant<Options, ExitStatus> parseOptions(int argc, const char* const* argv);
+
+} // namespace quantscope

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "core/analysis/report.h"
+#include "core/base/progress.h"
+#include "core/data/samples.h"
+#include "core/kernels/target.h"
+
+namespace quantscope {
+
+/// Runs a model as a target would, and saves each output under its name in a .npz file, stacked as the data is.
+/// The report holds only saturation, which a target with exact sums counts only if `countPairs` is set.
+Report infer(const Model& model, const Dataset& data, const Target& target, bool countPairs, const Path& file,
+             const Progress& progress = {});
+
+} // namespace quantscope

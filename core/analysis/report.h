@@ -1,0 +1,68 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "core/measure/comparison.h"
+#include "core/quantize/recipe.h"
+
+namespace quantscope {
+
+enum class Severity : std::uint8_t { Error, Warning, Note };
+std::string describe(Severity severity);
+
+/// Something wrong, in plain words.
+struct Finding {
+    std::string kind;
+    Severity severity;
+    std::string layer; ///< "" for the whole model
+    std::string message;
+    std::string fix;
+    std::optional<LayerRule> change; ///< the fix as a recipe change, where there is one
+    double weight = 0;               ///< ranks findings of one severity
+};
+
+/// One limit, and how the model stands to it.
+struct Verdict {
+    std::string limit;
+    bool passed;
+    std::string message;
+};
+
+/// The one result that the window, the terminal and every report file show.
+struct Report : Comparison {
+    std::string model;
+    std::string quantizedModel; ///< "" for one that was quantized in this run
+    std::string data;
+    std::string target;
+    bool targetClamps = false;
+    std::optional<Recipe> recipe;
+    size_t calibrationSamples = 0;
+    uint64_t modelBytes = 0;
+    uint64_t quantizedBytes = 0;
+    std::vector<std::string> notes;
+    std::vector<Finding> findings;
+    std::vector<Verdict> verdicts;
+
+    [[nodiscard]] bool passed() const;
+};
+
+std::string toJson(const Report& report);
+std::string toCsv(const Report& report);
+std::string toJunit(const Report& report);
+std::string toText(const Report& report);
+
+/// Which models were compared, on which target.
+std::string titleOf(const Report& report);
+
+struct Headline {
+    std::string label;
+    std::string figure;
+    std::string detail;
+};
+std::vector<Headline> summaryOf(const Report& report);
+
+/// "1.3 MB"
+std::string describeBytes(uint64_t bytes);
+
+} // namespace quantscope

@@ -1,0 +1,162 @@
+#include "core/analysis/study.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "core/analysis/findings.h"
+#include "core/measure/compare.h"
+#include "core/model/onnx_file.h"
+#include "core/model/operators.h"
+#include "core/quantize/repair.h"
+#include "core/runtime/dequantize.h"
+#include "core/runtime/normalise.h"
+#include "core/runtime/session.h"
+
+namespace quantscope {
+namespace {
+
+void append(std::vector<std::string>& notes, const std::vector<std::string>& more) {
+    notes.insert(notes.end(), more.begin(), more.end());
+}
+
+/// A rule that matches nothing is nearly always a typing mistake.
+void checkRules(const Recipe& recipe, const Model& model) {
+    const GraphIndex index(model.graph);
+    for (const LayerRule& rule : recipe.rules) {
+        if (std::ranges::any_of(index.nodes(), [&](const Node* node) { return rule.matches(node->name); })) continue;
+        throw InputError(
+            model.file, fmt::format("no layer is named like '{}'; 'quantscope analyze' lists the names", rule.pattern));
+    }
+}
+
+bool asksFor(PairRepair repair, const Recipe& recipe, const Model& model) {
+    const GraphIndex index(model.graph);
+    return std::ranges::any_of(index.nodes(),
+                               [&](const Node* node) { return recipe.schemeFor(node->name).pairRepair == repair; });
+}
+
+} // namespace
+
+Study::Study(Model model, Dataset data, Dataset evaluation)
+    : m_model(std::move(model)),
+      m_isQuantized(isQuantized(m_model)),
+      m_data(std::move(data)),
+      m_evaluation(evaluation.empty() ? m_data : std::move(evaluation)) {}
+
+const Model& Study::reference(const Progress& progress) {
+    if (m_reference) return *m_reference;
+    progress.report("Folding the model");
+    const Model original = m_isQuantized ? impliedFloatModel(m_model) : m_model;
+    Model folded = normalised(original);
+    progress.checkpoint();
+    if (!m_evaluation.empty()) checkUnchanged(original, folded, m_evaluation.read(0));
+    return m_reference.emplace(std::move(folded));
+}
+
+Candidate Study::quantize(const Recipe& recipe, const Target& target, const Progress& progress) {
+    const auto needData = [&](const char* purpose) {
+        if (m_data.empty())
+            throw InputError(m_model.file, fmt::format("{} needs sample inputs; give them with --data", purpose));
+    };
+    checkRules(recipe, m_isQuantized ? m_model : reference(progress));
+    Candidate candidate{{m_model}, recipe.spelledOut()};
+    if (!m_isQuantized) {
+        const Model& model = reference(progress);
+        const GraphIndex index(model.graph);
+        const std::set<std::string> tensors = Placement(index, recipe).calibrated();
+        if (!tensors.empty()) {
+            needData("quantizing activations (--activations float does not)");
+            calibrate(model, tensors, m_data, m_calibration, progress);
+            candidate.calibrationSamples = m_calibration.samples;
+        }
+        const Plan plan(index, recipe, m_calibration);
+        static_cast<Quantized&>(candidate) = buildQdq(model, index, plan, target, progress);
+        if (!plan.unreached.empty()) {
+            candidate.notes.push_back(
+                fmt::format("No sample reaches these layers, so their activations stay float: {}.",
+                            fmt::join(plan.unreached, ", ")));
+        }
+        candidate.model.metadata[recipeKey] = toJson(candidate.recipe);
+    }
+
+    const auto adopt = [&](Quantized repaired) {
+        candidate.model = std::move(repaired.model);
+        append(candidate.notes, repaired.notes);
+    };
+    if (m_isQuantized && asksFor(PairRepair::Always, recipe, m_model))
+        adopt(repairForAnyInput(candidate.model, recipe, target, progress));
+    if (asksFor(PairRepair::Data, recipe, candidate.model)) {
+        needData("repair by data");
+        adopt(repairForData(candidate.model, recipe, target, m_data, progress));
+    }
+    return candidate;
+}
+
+Candidate Study::preview(Recipe recipe, const Target& target, const Progress& progress) {
+    if (!m_data.empty() || m_isQuantized) return quantize(recipe, target, progress);
+    recipe.rules.push_back({"*", {{"activations", "float"}}});
+    Candidate candidate = quantize(recipe, target, progress);
+    candidate.notes.emplace_back("There is no data, so only weights are quantized and measured.");
+    return candidate;
+}
+
+Report Study::measure(const Model& quantized, const Target& target, const Progress& progress) {
+    Report report{compare(reference(progress), quantized, m_evaluation, target, progress)};
+    report.model = m_model.file;
+    report.target = target.name;
+    report.targetClamps = target.clamps;
+    report.modelBytes = m_model.fileBytes;
+    if (m_isQuantized)
+        report.notes.emplace_back(
+            "There is no float twin, so the reference is the model's own dequantized weights, with no rounding of "
+            "activations.");
+    if (!m_evaluation.empty()) {
+        report.data = m_evaluation.source().origin();
+        append(report.notes, m_evaluation.source().notes());
+    }
+    if (!report.unmatched.empty())
+        report.notes.push_back(
+            fmt::format("These layers have no twin in the quantized model: {}.", fmt::join(report.unmatched, ", ")));
+    return report;
+}
+
+Report Study::analyse(const Candidate& candidate, const Target& target, const Progress& progress) {
+    Report report = measure(candidate.model, target, progress);
+    report.recipe = candidate.recipe;
+    report.calibrationSamples = candidate.calibrationSamples;
+    report.quantizedBytes = savedSize(candidate.model);
+    append(report.notes, candidate.notes);
+    if (candidate.calibrationSamples > 0 && &m_data.source() == &m_evaluation.source()) {
+        report.notes.emplace_back(
+            "The figures come from the samples that calibrated it; --eval-data measures on others.");
+    }
+    report.findings = findFaults(report);
+    return report;
+}
+
+Report Study::analyse(const Model& quantized, const Target& target, const Progress& progress) {
+    Report report = measure(quantized, target, progress);
+    if (quantized.file != m_model.file) report.quantizedModel = quantized.file;
+    report.quantizedBytes = quantized.fileBytes;
+    if (const auto recorded = quantized.metadata.find(recipeKey); recorded != quantized.metadata.end()) {
+        report.recipe =
+            blaming(quantized.file, "its recorded recipe is not valid", [&] { return parseRecipe(recorded->second); });
+    }
+    report.findings = findFaults(report);
+    return report;
+}
+
+Saved Study::save(const Model& quantized, Style style, const Path& file, const Progress& progress) const {
+    progress.report("Checking the export");
+    const Model model = style == Style::QOperator ? optimised(quantized, Optimisation::Fuse, true) : quantized;
+    checkModel(model);
+    const Session stock(model, Optimisation::Stock);
+    if (!m_evaluation.empty()) stock.run(m_evaluation.read(0));
+    progress.report("Saving");
+    saveModel(model, file);
+    return {savedSize(model), m_evaluation.empty() ? "It passed the onnx checker, and loads in ONNX Runtime."
+                                                   : "It passed the onnx checker, and ran a sample in ONNX Runtime."};
+}
+
+} // namespace quantscope

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <optional>
+
+#include "core/analysis/report.h"
+#include "core/quantize/export.h"
+
+namespace quantscope {
+
+enum class Style : std::uint8_t { Qdq, QOperator };
+
+/// A quantized model that a Study made.
+struct Candidate : Quantized {
+    Recipe recipe;
+    size_t calibrationSamples = 0;
+};
+
+struct Saved {
+    uint64_t bytes;
+    std::string checks; ///< a sentence on which checks it passed
+};
+
+/// One model and its data: the path from there to a quantized model and a report. The window and the command line
+/// both go through this. Trying another recipe reuses the calibration.
+class Study {
+public:
+    /// `evaluation` may be empty, and `data` serves for both; with no data at all, only weights are looked at.
+    /// If the model is already quantized, its reference is the float model that it implies.
+    Study(Model model, Dataset data, Dataset evaluation = {});
+
+    [[nodiscard]] const Model& model() const { return m_model; }
+    [[nodiscard]] bool isAlreadyQuantized() const { return m_isQuantized; }
+
+    /// Quantizes a float model. One that is already quantized has its pair saturation repaired, and no more.
+    /// Throws if the recipe needs data and there is none.
+    Candidate quantize(const Recipe& recipe, const Target& target, const Progress& progress = {});
+
+    /// As quantize, but with no data the activations stay float.
+    Candidate preview(Recipe recipe, const Target& target, const Progress& progress = {});
+
+    Report analyse(const Candidate& candidate, const Target& target, const Progress& progress = {});
+
+    /// For a model from a file: any tool's, or the study's own if that is already quantized.
+    Report analyse(const Model& quantized, const Target& target, const Progress& progress = {});
+
+    /// Checks the model with the onnx checker, loads it in stock ONNX Runtime and runs a sample, and only then
+    /// replaces the file.
+    Saved save(const Model& quantized, Style style, const Path& file,
+               const Progress& progress = {}) const; // NOLINT(*-nodiscard)
+
+private:
+    const Model& reference(const Progress& progress);
+    Report measure(const Model& quantized, const Target& target, const Progress& progress);
+
+    Model m_model;
+    bool m_isQuantized;
+    Dataset m_data;
+    Dataset m_evaluation;
+    std::optional<Model> m_reference;
+    Calibration m_calibration;
+};
+
+} // namespace quantscope

@@ -1,0 +1,146 @@
+#include "core/kernels/histogram.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <numeric>
+#include <utility>
+
+#include "core/formats/e8m0.h"
+
+namespace quantscope {
+namespace {
+
+/// Extends `counts`, which starts at bin `first`, to hold bins `low` to `high`.
+void cover(std::vector<uint64_t>& counts, int32_t& first, int32_t low, int32_t high) {
+    if (counts.empty()) first = low;
+    if (low < first) counts.insert(counts.begin(), std::exchange(first, low) - low, 0);
+    counts.resize(std::max<int64_t>(std::ssize(counts), high - first + 1));
+}
+
+// A quarter-octave bin is named by the exponent and first two mantissa bits of the floats just below its upper edge.
+// MXFP8's scale changes just above 1.75 times a power of two, which is such an edge.
+constexpr int quarterOctaveShift = 21;
+
+int32_t amaxBin(float amax) {
+    return (std::bit_cast<int32_t>(amax) - 1) >> quarterOctaveShift;
+}
+
+float lowerEdge(int64_t bin) {
+    return std::min(std::bit_cast<float>(static_cast<int32_t>(bin) << quarterOctaveShift),
+                    std::numeric_limits<float>::max());
+}
+
+} // namespace
+
+void Histogram::widenTo(const Extent& extent) {
+    m_extent.merge(extent);
+    if (m_extent.isEmpty()) return;
+    constexpr float tiny = 1e-30F; // keeps 1 / width a finite float
+    const int exponent = std::ilogb(std::max({-m_extent.low, m_extent.high, tiny})) + 1 - m_resolutionBits;
+    if (!m_counts.empty() && exponent != m_widthExponent) {
+        const int shift = std::min(exponent - m_widthExponent, 31);
+        std::vector<uint64_t> joined(m_counts.size());
+        for (int32_t i = 0; i < std::ssize(m_counts); ++i) {
+            joined[((m_firstBin + i) >> shift) - (m_firstBin >> shift)] += m_counts[i];
+        }
+        while (joined.size() > 1 && joined.back() == 0) joined.pop_back();
+        m_counts = std::move(joined);
+        m_firstBin >>= shift;
+    }
+    m_widthExponent = exponent;
+    const auto binOf = [&](double value) { return static_cast<int32_t>(std::floor(std::ldexp(value, -exponent))); };
+    // Bin 0 is always there: a tiny negative value times a tiny factor can underflow into it.
+    cover(m_counts, m_firstBin, std::min(binOf(m_extent.low), 0), std::max(binOf(m_extent.high), 0));
+}
+
+void Histogram::add(std::span<const float> values) {
+    widenTo(extentOf(values));
+    if (!m_counts.empty()) countBins(values, std::ldexp(1.0F, -m_widthExponent), m_firstBin, m_counts);
+}
+
+void Histogram::merge(Histogram other) {
+    widenTo(other.m_extent);
+    other.widenTo(m_extent);
+    for (size_t i = 0; i < other.m_counts.size(); ++i) m_counts[i] += other.m_counts[i];
+}
+
+double Histogram::edge(int64_t index) const {
+    return std::ldexp(static_cast<double>(m_firstBin + index), m_widthExponent);
+}
+
+Extent Histogram::withoutTails(double share) const {
+    if (m_counts.empty()) return m_extent;
+    const auto allowed =
+        static_cast<uint64_t>(share * static_cast<double>(std::reduce(m_counts.begin(), m_counts.end())));
+    int64_t first = 0;
+    int64_t last = std::ssize(m_counts) - 1;
+    for (uint64_t cut = 0; first < last && (cut += m_counts[first]) <= allowed;) ++first;
+    for (uint64_t cut = 0; last > first && (cut += m_counts[last]) <= allowed;) --last;
+    return {static_cast<float>(std::max<double>(m_extent.low, edge(first))),
+            static_cast<float>(std::min<double>(m_extent.high, edge(last + 1))), m_extent.nonFinite};
+}
+
+void BlockHistogram::add(std::span<const float> values, int64_t length, int64_t inner, int64_t blockSize) {
+    if (values.empty()) return;
+    const int64_t blocks = (length + blockSize - 1) / blockSize;
+    const int64_t outer = std::ssize(values) / (length * inner);
+    std::vector<float> maxima(outer * blocks * inner);
+    for (int64_t i = 0; i < outer; ++i) {
+        const std::span<const float> slab = values.subspan(i * length * inner, length * inner);
+        if (inner == 1) {
+            runAmax(slab, blockSize, &maxima[i * blocks]);
+            continue;
+        }
+        for (int64_t block = 0; block < blocks; ++block) {
+            const int64_t rows = std::min(blockSize, length - block * blockSize);
+            columnAmax(slab.subspan(block * blockSize * inner, rows * inner), inner,
+                       &maxima[(i * blocks + block) * inner]);
+        }
+    }
+    count(maxima);
+}
+
+void BlockHistogram::count(std::span<const float> maxima) {
+    for (const float amax : maxima) {
+        if (amax == 0) ++m_zeros;
+        if (amax == 0 || std::isinf(amax)) continue;
+        const int32_t bin = amaxBin(amax);
+        if (bin < m_firstBin || bin - m_firstBin >= std::ssize(m_counts)) cover(m_counts, m_firstBin, bin, bin);
+        ++m_counts[bin - m_firstBin];
+    }
+}
+
+void BlockHistogram::merge(const BlockHistogram& other) {
+    m_zeros += other.m_zeros;
+    if (other.m_counts.empty()) return;
+    cover(m_counts, m_firstBin, other.m_firstBin, other.m_firstBin + static_cast<int32_t>(other.m_counts.size()) - 1);
+    for (size_t i = 0; i < other.m_counts.size(); ++i) m_counts[other.m_firstBin - m_firstBin + i] += other.m_counts[i];
+}
+
+std::vector<double> BlockHistogram::amaxEdges() const {
+    if (m_zeros == 0 && m_counts.empty()) return {};
+    std::vector<double> edges(m_zeros > 0 ? 1 : 0, 0.0);
+    for (int64_t i = 0; i <= std::ssize(m_counts); ++i) edges.push_back(lowerEdge(m_firstBin + i));
+    return edges;
+}
+
+std::vector<uint64_t> BlockHistogram::amaxCounts() const {
+    std::vector<uint64_t> counts(m_zeros > 0 ? 1 : 0, m_zeros);
+    counts.insert(counts.end(), m_counts.begin(), m_counts.end());
+    return counts;
+}
+
+std::vector<std::pair<int, uint64_t>> BlockHistogram::e8m0Counts() const {
+    std::vector<std::pair<int, uint64_t>> counts;
+    const auto add = [&](int code, uint64_t count) {
+        if (count == 0) return;
+        if (counts.empty() || counts.back().first != code) counts.emplace_back(code, 0);
+        counts.back().second += count;
+    };
+    add(0, m_zeros);
+    for (int64_t i = 0; i < std::ssize(m_counts); ++i) add(e8m0Ceiling(lowerEdge(m_firstBin + i + 1)), m_counts[i]);
+    return counts;
+}
+
+} // namespace quantscope

@@ -1,0 +1,59 @@
+// The vector types and small steps that every kernel shares.
+
+// Highway compiles this file once for each instruction set, so its guard must toggle.
+#if defined(QUANTSCOPE_VECTORS_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef QUANTSCOPE_VECTORS_INL_H
+#undef QUANTSCOPE_VECTORS_INL_H
+#else
+#define QUANTSCOPE_VECTORS_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include <bit>
+
+HWY_BEFORE_NAMESPACE();
+namespace quantscope::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+inline constexpr hn::ScalableTag<uint8_t> bytes;
+inline constexpr hn::ScalableTag<int8_t> signedBytes;
+inline constexpr hn::ScalableTag<int16_t> shorts;
+inline constexpr hn::ScalableTag<int32_t> ints;
+inline constexpr hn::ScalableTag<float> floats;
+using Bytes = hn::Vec<hn::ScalableTag<uint8_t>>;
+using Shorts = hn::Vec<hn::ScalableTag<int16_t>>;
+using Ints = hn::Vec<hn::ScalableTag<int32_t>>;
+using Floats = hn::Vec<hn::ScalableTag<float>>;
+
+/// A tile is one vector of bytes, or four vectors of 32-bit values.
+inline constexpr int64_t lanes = hn::MaxLanes(ints);
+inline constexpr int64_t tile = hn::MaxLanes(bytes);
+
+/// Signed codes are handled as unsigned ones, 128 higher. XOR with this converts either way.
+HWY_INLINE Bytes signFlip(bool isSigned) {
+    return hn::Set(bytes, isSigned ? 0x80 : 0);
+}
+
+/// Rounds to nearest even and adds `zero`. Results far outside a byte's range are right only in their direction.
+HWY_INLINE Ints roundAndAdd(Floats value, int32_t zero) {
+    constexpr float wholeNumbers = 0x1.8p23F; // floats of this size have no fraction
+    const Floats shifted = hn::Max(value, hn::Set(floats, -1024)) + hn::Set(floats, wholeNumbers);
+    return hn::BitCast(ints, shifted) - hn::Set(ints, std::bit_cast<int32_t>(wholeNumbers) - zero);
+}
+
+HWY_INLINE Bytes saturateToBytes(Ints first, Ints second, Ints third, Ints fourth) {
+    return hn::OrderedDemote2To(bytes, hn::OrderedDemote2To(shorts, first, second),
+                                hn::OrderedDemote2To(shorts, third, fourth));
+}
+
+HWY_INLINE void storeUpTo(Bytes values, uint8_t* to, int64_t room) {
+    if (HWY_LIKELY(room >= tile)) return hn::StoreU(values, bytes, to);
+    hn::StoreN(values, bytes, to, room);
+}
+
+} // namespace quantscope::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,148 @@
+#pragma once
+
+// What `compare` finds. Everything here can be merged, so samples are measured apart and summed.
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/formats/affine.h"
+#include "core/kernels/histogram.h"
+
+namespace quantscope {
+
+struct Bins {
+    std::vector<double> edges; ///< one more than counts, or none
+    std::vector<uint64_t> counts;
+};
+Bins binsOf(const Histogram& histogram);
+Bins amaxBinsOf(const BlockHistogram& histogram);
+
+/// The same statistic of a float tensor and of its quantized twin.
+template <class Statistic>
+struct Twin {
+    Statistic reference;
+    Statistic quantized;
+
+    void merge(const Twin& other) {
+        reference.merge(other.reference);
+        quantized.merge(other.quantized);
+    }
+};
+
+/// What the float model's values do to one quantizer.
+struct QuantizerUse {
+    std::optional<Affine> format; ///< none for a tensor that stays float
+    Extent extent;
+    uint64_t values = 0;  ///< counted only at the one layer that owns the quantizer
+    uint64_t clipped = 0; ///< likewise
+
+    void merge(const QuantizerUse& other);
+};
+
+/// What samples show of one layer.
+struct LayerActivity {
+    ErrorSums local;
+    ErrorSums cumulative;
+    std::vector<QuantizerUse> inputs;
+    QuantizerUse output;
+    std::vector<float> channelAmax;    ///< of the float output
+    Twin<Histogram> outputValues;      ///< of an even sample of the output; the quantized side only where it is float
+    std::vector<uint64_t> outputCodes; ///< of that sample, from the lowest code
+    Twin<BlockHistogram> inputBlocks;
+    uint64_t products = 0; ///< multiply-accumulates
+
+    void merge(const LayerActivity& other);
+};
+
+struct LayerComparison {
+    std::string name;
+    std::string op;
+    bool runsInIntegers = false;
+
+    ErrorSums weights;
+    Twin<Histogram> weightValues;
+    Twin<BlockHistogram> weightBlocks;
+
+    LayerActivity activity;
+
+    std::optional<uint64_t> saturatedPairs;
+    std::vector<uint64_t> saturatedByChannel;
+    std::optional<uint64_t> riskyPairs;
+    std::optional<double> headroomBits;
+    std::optional<double> deviationSteps;
+
+    [[nodiscard]] std::optional<uint64_t> clipped() const;
+    [[nodiscard]] std::optional<double> clippedPercent() const;
+
+    /// One bin for each code where the output is quantized.
+    [[nodiscard]] Bins quantizedOutputBins() const;
+};
+
+/// Nothing for sums that have seen no value.
+std::optional<double> sqnrOf(const ErrorSums& sums);
+
+struct OutputComparison {
+    std::string name;
+    ErrorSums error; ///< over the samples where it is float, and both models give it the same shape
+
+    /// The same with pair sums clamped, and with exact sums.
+    ErrorSums errorIfClamped;
+    ErrorSums errorIfExact;
+
+    uint64_t compared = 0; ///< elements of an integer output, or samples of a float one
+    uint64_t agreeing = 0; ///< equal elements, or samples of equal shape
+    bool isFloat = true;
+
+    void merge(const OutputComparison& other);
+
+    /// Only for integer outputs and those whose length varies.
+    [[nodiscard]] std::optional<double> agreement() const;
+};
+
+/// Top-1 counts on the first output that has one row of scores for each item.
+struct Classification {
+    uint64_t labelled = 0;
+    uint64_t referenceCorrect = 0;
+    uint64_t quantizedCorrect = 0;
+    uint64_t changed = 0; ///< labelled items whose top class differs
+
+    void merge(const Classification& other);
+    [[nodiscard]] double percent(uint64_t count) const {
+        return 100.0 * static_cast<double>(count) / static_cast<double>(labelled);
+    }
+    [[nodiscard]] double dropPoints() const { return percent(referenceCorrect) - percent(quantizedCorrect); }
+};
+
+/// Next-token loss, for a model that takes input_ids and gives logits.
+struct Perplexity {
+    uint64_t tokens = 0;
+    double referenceLoss = 0;
+    double quantizedLoss = 0;
+
+    void merge(const Perplexity& other);
+    [[nodiscard]] double of(double loss) const { return std::exp(loss / static_cast<double>(tokens)); }
+};
+
+struct Comparison {
+    size_t samples = 0;
+    std::vector<OutputComparison> outputs;
+    Classification top1;
+    Perplexity perplexity;
+    std::vector<LayerComparison> layers;
+    std::vector<std::string> unmatched; ///< products of the float model with no twin
+
+    [[nodiscard]] uint64_t saturatedPairs() const;
+    [[nodiscard]] uint64_t riskyPairs() const;
+
+    /// Of the multiply-accumulates, from 0 to 1.
+    [[nodiscard]] std::optional<double> integerShare() const;
+
+    /// Those with the lowest local SQNR or, with no samples, weight SQNR.
+    [[nodiscard]] std::vector<const LayerComparison*> worstLayers(size_t count) const;
+
+    /// The float output with the lowest SQNR, or null.
+    [[nodiscard]] const OutputComparison* worstOutput() const;
+};
+
+} // namespace quantscope

@@ -1,0 +1,211 @@
+#include "core/measure/layer_meter.h"
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+#include "core/formats/e8m0.h"
+#include "core/kernels/codes.h"
+
+namespace quantscope {
+namespace {
+
+/// Value histograms are for the eye, and counting is the slowest statistic, so they take this many of each tensor.
+constexpr size_t activationsPlotted = 1 << 12;
+constexpr size_t weightsPlotted = 1 << 16;
+
+DataType typeOf(const Tap& tap) {
+    if (!tap.format) return DataType::Float32;
+    return tap.format->codes.isSigned() ? DataType::Int8 : DataType::UInt8;
+}
+
+/// Evenly spaced values. The step shares no factor with the size, so it favours no channel or column.
+template <class T>
+std::vector<T> evenSample(std::span<const T> values, size_t count) {
+    size_t step = values.size() / count + 1;
+    while (step > 1 && std::gcd(step, values.size()) > 1) ++step;
+    std::vector<T> sample;
+    sample.reserve(values.size() / step + 1);
+    for (size_t i = 0; i < values.size(); i += step) sample.push_back(values[i]);
+    return sample;
+}
+
+/// Nothing if the tensor is not what the tap promises, or has another shape.
+ErrorSums errorAgainst(const Tensor& reference, const Tensor& candidate, const Tap& tap) {
+    const auto withoutOnes = [](Shape shape) { return std::erase(shape, 1), shape; };
+    const bool sameLayout =
+        withoutOnes(candidate.shape()) == withoutOnes(reference.shape()) ||
+        (candidate.size() == reference.size() && std::min(candidate.shape().size(), reference.shape().size()) == 2 &&
+         candidate.shape().back() == reference.shape().back());
+    if (candidate.type() != typeOf(tap) || !sameLayout) return {};
+    const std::span<const float> expected = reference.values<const float>();
+    if (!tap.format) return errorSums(expected, candidate.values<const float>());
+    ErrorSums sums;
+    std::array<float, 2048> found; // NOLINT(*-member-init)
+    for (size_t at = 0; at < expected.size(); at += found.size()) {
+        const size_t count = std::min(found.size(), expected.size() - at);
+        dequantize(candidate.values<const uint8_t>().subspan(at, count), *tap.format, found.data());
+        sums.merge(errorSums(expected.subspan(at, count), std::span(found).first(count)));
+    }
+    return sums;
+}
+
+QuantizerUse useOf(const Tensor& values, const Tap& tap, bool owned) {
+    QuantizerUse use{tap.format, extentOf(values.values<const float>())};
+    if (!tap.format || !owned) return use;
+    use.values = values.size();
+    const bool inside =
+        use.extent.low >= tap.format->lowest() && use.extent.high <= tap.format->highest() && use.extent.nonFinite == 0;
+    use.clipped = inside ? 0 : countClipped(values.values<const float>(), *tap.format);
+    return use;
+}
+
+std::vector<float> channelAmax(const Tensor& output, bool channelsFirst) {
+    const Shape& shape = output.shape();
+    const int64_t channels = channelsFirst ? shape[1] : shape.back();
+    std::span<const float> values = output.values<const float>();
+    std::vector<float> planes(channelsFirst ? shape[0] * channels : 0);
+    if (channelsFirst) {
+        runAmax(values, std::ssize(values) / std::ssize(planes), planes.data());
+        values = planes;
+    }
+    std::vector<float> amax(channels);
+    columnAmax(values, channels, amax.data());
+    return amax;
+}
+
+} // namespace
+
+LayerComparison saturationOf(const IntegerLayer& layer, const LayerTally& tally, LayerComparison known) {
+    if (known.name.empty()) known = {layer.node().name, layer.node().op, true};
+    known.riskyPairs = layer.riskyPairs();
+    known.headroomBits = layer.headroomBits();
+    known.saturatedPairs = tally.saturated.empty() ? std::nullopt : std::optional(tally.saturatedPairs());
+    known.saturatedByChannel = tally.saturated;
+    known.deviationSteps = tally.deviationSteps;
+    return known;
+}
+
+LayerMeter::LayerMeter(const LayeredModel& reference, const Layer& layer, const QuantizedModel& quantized,
+                       const Layer& twin, bool withSamples)
+    : m_layer(&layer),
+      m_twin(&twin),
+      m_quantized(&quantized),
+      m_integerLayer(quantized.layerNamed(twin.node->name)),
+      m_atRest{layer.node->name, layer.op, asQuantizedNode(*twin.node).has_value()} {
+    if (layer.hasWeights) measureWeights(reference);
+    if (!withSamples || twin.inputs.size() != layer.inputs.size()) return;
+
+    std::vector<Value> inputs;
+    for (const Tap& input : twin.inputs) {
+        if (!input.format && isByte(quantized.index().typeOf(input.tensor))) return;
+        if (std::ranges::count(inputs, input.tensor, &Value::name) == 0)
+            inputs.push_back({input.tensor, typeOf(input)});
+    }
+    if (const std::optional<Model> alone =
+            extract(quantized.fused(), quantized.index(), inputs, {twin.output.tensor})) {
+        m_alone.emplace(quantized.lowered(*alone), Optimisation::None);
+    }
+}
+
+void LayerMeter::measureWeights(const LayeredModel& reference) {
+    const LayerWeights expected = readWeights(reference.model, reference.index, *m_layer);
+    const LayerWeights found = readWeights(m_quantized->fused(), m_quantized->index(), *m_twin);
+    m_depth = expected.layout.filters().depth();
+    m_atRest.weights = errorAgainst(expected.rows, found.rows, {});
+    const auto describeRows = [](const Tensor& rows, Histogram& values, BlockHistogram& blocks) {
+        values.add(evenSample(rows.values<const float>(), weightsPlotted));
+        blocks.add(rows.values<const float>(), rows.shape()[1], 1, mxBlockSize);
+    };
+    describeRows(expected.rows, m_atRest.weightValues.reference, m_atRest.weightBlocks.reference);
+    describeRows(found.rows, m_atRest.weightValues.quantized, m_atRest.weightBlocks.quantized);
+}
+
+std::vector<std::string> LayerMeter::quantizedTensors() const {
+    return {m_twin->inputs[0].tensor, m_twin->output.tensor};
+}
+
+std::vector<std::string> LayerMeter::referenceTensors() const {
+    std::vector<std::string> tensors;
+    for (const Tap& input : m_layer->inputs) tensors.push_back(input.tensor);
+    tensors.push_back(m_layer->output.tensor);
+    return tensors;
+}
+
+void LayerMeter::addBlocks(const Tensor& input, BlockHistogram& blocks) const {
+    const std::span<const int64_t> shape = input.shape();
+    if (shape.empty() || input.type() != DataType::Float32) return;
+    const bool channelsFirst = m_layer->op.starts_with("Conv");
+    const size_t axis = channelsFirst ? 1 : m_layer->node->integer("transA", 0) != 0 ? 0 : shape.size() - 1;
+    blocks.add(input.values<const float>(), shape[axis], elementCount(shape.subspan(axis + 1)), mxBlockSize);
+}
+
+void LayerMeter::observeQuantized(std::span<const Tensor> tensors, LayerActivity& activity) const {
+    const Tensor& output = tensors[1];
+    if (output.type() == DataType::Float32)
+        activity.outputValues.quantized.add(evenSample(output.values<const float>(), activationsPlotted));
+    if (m_twin->output.format) {
+        activity.outputCodes.resize(256);
+        const uint8_t flip = output.type() == DataType::Int8 ? 0x80 : 0;
+        for (const uint8_t code : evenSample(output.values<const uint8_t>(), activationsPlotted))
+            ++activity.outputCodes[code ^ flip];
+    }
+    if (!isProduct(m_layer->op)) return;
+    Tensor input = tensors[0];
+    if (const std::optional<Affine>& format = m_twin->inputs[0].format) {
+        input = Tensor(DataType::Float32, input.shape());
+        dequantize(tensors[0].values<const uint8_t>(), *format, input.values<float>().data());
+    }
+    addBlocks(input, activity.inputBlocks.quantized);
+}
+
+void LayerMeter::observeReference(std::span<const Tensor> tensors, const Tensor& twinOutput, const RunMode& mode,
+                                  LayerActivity& activity) const {
+    const Tensor& output = tensors.back();
+    const std::span<const Tensor> inputs = tensors.first(tensors.size() - 1);
+    if (output.size() == 0 ||
+        !std::ranges::all_of(tensors, [](const Tensor& tensor) { return tensor.type() == DataType::Float32; }))
+        return;
+
+    activity.output.merge(useOf(output, m_twin->output, true));
+    activity.cumulative.merge(errorAgainst(output, twinOutput, m_twin->output));
+    activity.outputValues.reference.add(evenSample(output.values<const float>(), activationsPlotted));
+    activity.inputs.resize(inputs.size());
+    for (size_t i = 0; i < std::min(inputs.size(), m_twin->inputs.size()); ++i) {
+        activity.inputs[i].merge(useOf(inputs[i], m_twin->inputs[i], m_twin->ownsQuantizer[i]));
+    }
+    if (m_alone) measureLocal(inputs, output, mode, activity);
+    if (!isProduct(m_layer->op)) return;
+
+    addBlocks(inputs[0], activity.inputBlocks.reference);
+    const int64_t depth = m_layer->hasWeights  ? m_depth
+                          : inputs.size() == 2 ? inputs[0].shape().back()
+                                               : inputs[0].shape().end()[inputs[0].shape().size() > 1 ? -2 : -1];
+    activity.products += m_layer->op == "ConvTranspose"
+                             ? inputs[0].size() / inputs[0].shape()[1] * output.shape()[1] * depth
+                             : output.size() * depth;
+    if (m_layer->hasWeights && !output.shape().empty())
+        activity.merge({.channelAmax = channelAmax(output, m_layer->op.starts_with("Conv"))});
+}
+
+void LayerMeter::measureLocal(std::span<const Tensor> inputs, const Tensor& output, const RunMode& mode,
+                              LayerActivity& activity) const {
+    std::vector<Tensor> fed;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+        const Tap& tap = m_twin->inputs[i];
+        if (std::ranges::count(std::span(m_twin->inputs).first(i), tap.tensor, &Tap::tensor) > 0) continue;
+        fed.push_back(tap.format ? Tensor(typeOf(tap), inputs[i].shape()) : inputs[i]);
+        if (tap.format) quantize(inputs[i].values<const float>(), *tap.format, fed.back().values<uint8_t>().data());
+    }
+    try {
+        const std::vector<Tensor> alone =
+            m_alone->run(fed, [&](const HostCall& call) { m_quantized->run(call, mode); }); // NOLINT(*-optional-access)
+        activity.local.merge(errorAgainst(output, alone[0], m_twin->output));
+    } catch (const InputError&) {
+        // The optimiser moved a Reshape or Transpose across this layer in only one of the models, so the float
+        // layer's input does not fit its twin. Its local error is reported as unknown.
+        return;
+    }
+}
+
+} // namespace quantscope

@@ -1,0 +1,170 @@
+#include "core/measure/layers.h"
+
+#include <algorithm>
+#include <set>
+
+#include "core/runtime/session.h"
+
+namespace quantscope {
+namespace {
+
+bool isLayerOp(std::string_view op) {
+    static const std::set<std::string_view> between{"Add",       "AveragePool", "Concat",  "GlobalAveragePool",
+                                                    "LeakyRelu", "Mul",         "Sigmoid", "Softmax"};
+    return isProduct(op) || between.contains(op);
+}
+
+class LayerFinder {
+public:
+    explicit LayerFinder(const GraphIndex& index) : m_index(index) {}
+
+    std::vector<Layer> find() {
+        for (const Node* node : m_index.nodes()) {
+            if (!m_absorbed.contains(node) && !m_index.isFixed(node->outputs[0])) visit(*node);
+        }
+        return std::move(m_layers);
+    }
+
+private:
+    void visit(const Node& node) {
+        std::set<size_t> parents;
+        for (const std::string& input : node.inputs) parents.insert(m_upstream[input].begin(), m_upstream[input].end());
+        const std::optional<QuantizedNode> quantized = asQuantizedNode(node);
+        Layer layer{
+            .node = &node, .op = quantized ? quantized->floatOp : node.op, .parents = {parents.begin(), parents.end()}};
+        const DataType type = m_index.typeOf(node.outputs[0]);
+        if (!isLayerOp(layer.op) || !(quantized || type == DataType::Float32 || type == DataType::Undefined)) {
+            if (node.op == "Shape") return;
+            for (const std::string& output : node.outputs) m_upstream[output] = layer.parents;
+            return;
+        }
+
+        const size_t operands = quantized ? quantized->operands.size() : isProduct(layer.op) ? 2 : node.inputs.size();
+        for (size_t i = 0; i < operands; ++i) {
+            if (m_index.isFixed(quantized ? quantized->operands[i].codes : node.input(i))) {
+                layer.hasWeights = layer.hasWeights || (i == 1 && isProduct(layer.op));
+                continue;
+            }
+            layer.inputs.push_back(quantized ? tapOn(quantized->operands[i]) : tapBefore(node.input(i)));
+            layer.ownsQuantizer.push_back(layer.inputs.back().format && claimQuantizer(layer.inputs.back().tensor));
+        }
+        if (layer.inputs.empty()) return;
+        layer.output = followOutput(node, layer.hasWeights);
+        m_layers.push_back(std::move(layer));
+    }
+
+    /// Codes whose parameters we cannot read, such as dynamic ones, are watched before they are quantized.
+    [[nodiscard]] Tap tapOn(const QuantizedOperand& operand) const {
+        if (const std::optional<Affine> format = affineOf(m_index, operand)) return {operand.codes, format};
+        const Node* quantizer = m_index.producer(operand.codes);
+        return {quantizer != nullptr && quantizer->op.ends_with("QuantizeLinear") ? quantizer->input(0) : operand.codes,
+                {}};
+    }
+
+    [[nodiscard]] Tap tapBefore(const std::string& tensor) const {
+        const Node* dequantizer = m_index.producer(tensor, "DequantizeLinear");
+        return dequantizer != nullptr ? tapOn(operandOf(*dequantizer)) : Tap{tensor, {}};
+    }
+
+    bool claimQuantizer(const std::string& codes) {
+        const Node* source = m_index.producer(codes);
+        while (source != nullptr && source->op != "QuantizeLinear" && !m_absorbed.contains(source))
+            source = m_index.producer(source->input(0));
+        return source != nullptr && m_absorbed.insert(source).second;
+    }
+
+    /// Whether a node only finishes off the layer before it.
+    [[nodiscard]] bool isEpilogue(const Node& node, const std::string& from, bool afterWeights) const {
+        if (node.op == "Relu" || node.op == "Clip") return true;
+        const std::optional<QuantizedNode> quantized = asQuantizedNode(node);
+        const std::string& op = quantized ? quantized->floatOp : node.op;
+        const auto isParameter = [&](const std::string& input) {
+            return input == from || input.empty() || m_index.isFixed(input);
+        };
+        return afterWeights && (op == "Add" || op == "Mul" || op == "BatchNormalization") &&
+               std::ranges::all_of(node.inputs, isParameter);
+    }
+
+    /// A MatMulInteger or ConvInteger is followed by a Cast, and a Mul by the product of its scales.
+    [[nodiscard]] const Node* rescalerOf(const Node& product) const {
+        const Node* cast = product.op.ends_with("Integer") ? m_index.soleConsumer(product.outputs[0]) : nullptr;
+        const Node* mul = cast != nullptr && cast->op == "Cast" ? m_index.soleConsumer(cast->outputs[0]) : nullptr;
+        return mul != nullptr && mul->op == "Mul" ? mul : nullptr;
+    }
+
+    Tap followOutput(const Node& start, bool hasWeights) {
+        const Node* node = rescalerOf(start) != nullptr ? rescalerOf(start) : &start;
+        if (node != &start) m_absorbed.insert(m_index.soleConsumer(start.outputs[0]));
+        while (true) {
+            m_absorbed.insert(node);
+            const std::optional<QuantizedNode> quantized = asQuantizedNode(*node);
+            const QuantizedOperand result = quantized                      ? quantized->output
+                                            : node->op == "QuantizeLinear" ? operandOf(*node)
+                                                                           : QuantizedOperand{node->outputs[0]};
+            const Tap tap{result.codes, affineOf(m_index, result)};
+            m_upstream[tap.tensor] = {m_layers.size()};
+
+            const Node* next = m_index.soleConsumer(tap.tensor);
+            const bool dequantizes = next != nullptr && next->op == "DequantizeLinear";
+            if (dequantizes && tap.format) {
+                const Node* after = m_index.soleConsumer(next->outputs[0]);
+                if (after == nullptr || !isEpilogue(*after, next->outputs[0], hasWeights)) return tap;
+            } else if (!dequantizes && (next == nullptr ||
+                                        !(next->op == "QuantizeLinear" || isEpilogue(*next, tap.tensor, hasWeights)))) {
+                return tap;
+            }
+            node = next;
+        }
+    }
+
+    const GraphIndex& m_index;
+    std::vector<Layer> m_layers;
+    std::set<const Node*> m_absorbed;
+    std::unordered_map<std::string, std::vector<size_t>> m_upstream;
+};
+
+/// The value of a tensor that depends on constants alone.
+Tensor evaluate(const Model& model, const GraphIndex& index, const std::string& tensor) {
+    if (tensor.empty()) return {};
+    if (const Tensor* constant = index.constant(tensor)) return *constant;
+    const Node* node = index.producer(tensor, "DequantizeLinear");
+    if (node != nullptr && node->integer("block_size", 0) == 0 && isByte(index.typeOf(node->input(0)))) {
+        const auto operand = [&](size_t i) { return evaluate(model, index, node->input(i)); };
+        return dequantized(operand(0), operand(1), operand(2), node->integer("axis", 1));
+    }
+    const std::optional<Model> part = extract(model, index, {}, {tensor});
+    if (!part) throw std::runtime_error("'" + tensor + "' is not a constant");
+    return Session(*part, Optimisation::None).run({})[0];
+}
+
+/// The weight scale of a MatMulInteger or ConvInteger is the constant factor of the Mul that follows.
+std::string scaleAfter(const GraphIndex& index, const Node& product) {
+    const Node* cast = index.soleConsumer(product.outputs[0]);
+    const Node* rescaler = cast != nullptr ? index.soleConsumer(cast->outputs[0]) : nullptr;
+    if (rescaler == nullptr) return {};
+    for (const std::string& input : rescaler->inputs) {
+        const Node* scales = index.producer(input, "Mul");
+        if (scales != nullptr) return index.isFixed(scales->input(0)) ? scales->input(0) : scales->input(1);
+    }
+    return {};
+}
+
+} // namespace
+
+std::vector<Layer> findLayers(const GraphIndex& index) {
+    return LayerFinder(index).find();
+}
+
+LayerWeights readWeights(const Model& model, const GraphIndex& index, const Layer& layer) {
+    const std::optional<QuantizedNode> quantized = asQuantizedNode(*layer.node);
+    const auto value = [&](const std::string& tensor) { return evaluate(model, index, tensor); };
+    const Tensor stored = value(quantized ? quantized->operands[1].codes : layer.node->input(1));
+    const WeightLayout layout(*layer.node, layer.op, stored.shape());
+    if (!quantized) return {layout, layout.toRows(stored.convertedTo(DataType::Float32))};
+
+    const QuantizedOperand& weights = quantized->operands[1];
+    const Tensor scale = value(weights.scale.empty() ? scaleAfter(index, *layer.node) : weights.scale);
+    return {layout, dequantized(layout.toRows(stored), scale ? scale : Tensor::scalar(1), value(weights.zeroPoint), 0)};
+}
+
+} // namespace quantscope

@@ -1,0 +1,43 @@
+#pragma once
+
+// Finds the layers of a graph, whether it is float, QDQ or made of integer operators.
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/model/operators.h"
+#include "core/model/weights.h"
+
+namespace quantscope {
+
+/// Where a layer's input or output can be watched. With a format, the tensor holds codes.
+struct Tap {
+    std::string tensor;
+    std::optional<Affine> format;
+};
+
+/// A product, or an operator between products that can run in integers, with the bias, batch norm and
+/// activation that follow it.
+struct Layer {
+    const Node* node;
+    std::string op;          ///< the float operator that it is or stands for
+    std::vector<Tap> inputs; ///< not constants
+    Tap output;
+    bool hasWeights = false;
+    std::vector<size_t> parents; ///< the nearest layers upstream, sorted
+
+    /// For each input, whether this layer is the first to read its quantizer, which no layer's output feeds.
+    std::vector<bool> ownsQuantizer;
+};
+
+std::vector<Layer> findLayers(const GraphIndex& index);
+
+/// A layer's weights as real numbers, one row for each output channel.
+struct LayerWeights {
+    WeightLayout layout;
+    Tensor rows;
+};
+LayerWeights readWeights(const Model& model, const GraphIndex& index, const Layer& layer);
+
+} // namespace quantscope

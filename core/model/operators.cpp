@@ -1,0 +1,107 @@
+#include "core/model/operators.h"
+
+#include <algorithm>
+#include <array>
+#include <limits>
+
+namespace quantscope {
+namespace {
+
+constexpr size_t none = 99;
+
+/// Input positions of codes, scale and zero point.
+using Slots = std::array<size_t, 3>;
+
+struct Signature {
+    std::string_view op;
+    std::string_view floatOp;
+    std::vector<Slots> operands;
+    size_t outputScale = none; ///< its zero point comes next
+    size_t bias = none;
+};
+
+const std::vector<Signature>& signatures() {
+    static const std::vector<Slots> one{{0, 1, 2}};
+    static const std::vector<Slots> two{{0, 1, 2}, {3, 4, 5}};
+    static const std::vector<Slots> twoUnscaled{{0, none, 2}, {1, none, 3}};
+    static const std::vector<Signature> all{
+        {"QLinearConv", "Conv", two, 6, 8},
+        {"QLinearMatMul", "MatMul", two, 6},
+        {"QGemm", "Gemm", two, 7, 6},
+        {"ConvInteger", "Conv", twoUnscaled},
+        {"MatMulInteger", "MatMul", twoUnscaled},
+        {"MatMulIntegerToFloat", "MatMul", {{0, 2, 4}, {1, 3, 5}}, none, 6},
+        {"QLinearAdd", "Add", two, 6},
+        {"QLinearMul", "Mul", two, 6},
+        {"QLinearAveragePool", "AveragePool", one, 3},
+        {"QLinearGlobalAveragePool", "GlobalAveragePool", one, 3},
+        {"QLinearLeakyRelu", "LeakyRelu", one, 3},
+        {"QLinearSigmoid", "Sigmoid", one, 3},
+        {"QLinearSoftmax", "Softmax", one, 3},
+        {"QLinearConcat", "Concat", {}, 0},
+    };
+    return all;
+}
+
+} // namespace
+
+std::optional<QuantizedNode> asQuantizedNode(const Node& node) {
+    const auto signature = std::ranges::find(signatures(), node.op, &Signature::op);
+    if (signature == signatures().end()) return std::nullopt;
+    const auto input = [&](size_t slot) { return slot >= none ? std::string() : node.input(slot); };
+    QuantizedNode result{std::string(signature->floatOp),
+                         {},
+                         input(signature->bias),
+                         {node.outputs[0], input(signature->outputScale), input(signature->outputScale + 1)}};
+    for (const auto& [codes, scale, zero] : signature->operands)
+        result.operands.push_back({input(codes), input(scale), input(zero)});
+    if (signature->operands.empty()) {
+        for (size_t i = 2; i < node.inputs.size(); i += 3)
+            result.operands.push_back({node.input(i), node.input(i + 1), node.input(i + 2)});
+    }
+    return result;
+}
+
+bool isProduct(std::string_view floatOp) {
+    return floatOp == "Conv" || floatOp == "ConvTranspose" || floatOp == "MatMul" || floatOp == "Gemm";
+}
+
+QuantizedOperand operandOf(const Node& quantizer) {
+    return {quantizer.op == "QuantizeLinear" ? quantizer.outputs[0] : quantizer.input(0), quantizer.input(1),
+            quantizer.input(2)};
+}
+
+std::optional<Affine> affineOf(const GraphIndex& index, const QuantizedOperand& operand) {
+    const Tensor* scale = index.constant(operand.scale);
+    const Tensor* zero = index.constant(operand.zeroPoint);
+    if (scale == nullptr || scale->size() != 1 || !isFloating(scale->type())) return std::nullopt;
+    if (!operand.zeroPoint.empty() && (zero == nullptr || zero->size() != 1)) return std::nullopt;
+    const DataType type = zero != nullptr ? zero->type() : index.typeOf(operand.codes);
+    if (!isByte(type)) return std::nullopt;
+    return Affine{scale->toVector<float>()[0], zero != nullptr ? zero->toVector<int32_t>()[0] : 0,
+                  CodeRange::ofBits(8, type == DataType::Int8)};
+}
+
+bool isQuantized(const Model& model) {
+    bool found = false;
+    forEachNode(model.graph, [&](const Node& node, const Graph&) {
+        found = found || node.op.find("uantize") != std::string::npos || asQuantizedNode(node);
+    });
+    return found;
+}
+
+std::optional<std::pair<float, float>> clampOf(const GraphIndex& index, const Node& node) {
+    constexpr float infinity = std::numeric_limits<float>::infinity();
+    if (node.op == "Relu") return {{0, infinity}};
+    if (node.op != "Clip") return std::nullopt;
+    std::array limits{node.attribute("min", -infinity), node.attribute("max", infinity)};
+    for (size_t i = 0; i < limits.size(); ++i) {
+        if (node.input(i + 1).empty()) continue;
+        const Tensor* limit = index.constant(node.input(i + 1));
+        if (limit == nullptr || limit->size() != 1) return std::nullopt;
+        limits[i] = limit->toVector<float>()[0];
+    }
+    return {{limits[0], limits[1]}};
+}
+
+} // namespace quantscope

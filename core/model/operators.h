@@ -1,0 +1,46 @@
+#pragma once
+
+// Where ONNX's and ONNX Runtime's quantized operators keep their operands.
+
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "core/formats/affine.h"
+#include "core/model/graph_index.h"
+
+namespace quantscope {
+
+/// The names of a tensor of codes and of its parameters. Either parameter may be "".
+struct QuantizedOperand {
+    std::string codes;
+    std::string scale;
+    std::string zeroPoint;
+};
+
+/// A node that computes on codes, such as QLinearConv, MatMulInteger or QLinearAdd.
+struct QuantizedNode {
+    std::string floatOp; ///< the operator that it stands for
+    std::vector<QuantizedOperand> operands;
+    std::string bias;
+    QuantizedOperand output; ///< with no scale where it is int32 or float
+};
+
+std::optional<QuantizedNode> asQuantizedNode(const Node& node);
+
+/// Conv, ConvTranspose, MatMul or Gemm.
+bool isProduct(std::string_view floatOp);
+
+/// The operand of a DequantizeLinear, or the result of a QuantizeLinear.
+QuantizedOperand operandOf(const Node& quantizer);
+
+/// The format of an operand, if its parameters are single constants and its codes are 8-bit integers.
+std::optional<Affine> affineOf(const GraphIndex& index, const QuantizedOperand& operand);
+
+/// Whether any node quantizes, dequantizes or computes on codes.
+bool isQuantized(const Model& model);
+
+/// The limits of a Relu, or of a Clip with constant bounds.
+std::optional<std::pair<float, float>> clampOf(const GraphIndex& index, const Node& node);
+
+} // namespace quantscope

@@ -1,0 +1,21 @@
+#pragma once
+
+// Changes to a graph that keep what it computes.
+
+#include "core/model/graph.h"
+
+namespace quantscope {
+
+/// Computes in float32 wherever the graph uses float16 or bfloat16. Its inputs and outputs keep their types.
+void widenToFloat32(Graph& graph);
+
+/// Folds batch norm into a ConvTranspose or Gemm before it. ONNX Runtime does so only for Conv.
+void foldRemainingBatchNorm(Graph& graph);
+
+/// Multiplies a Gemm's alpha and beta into its constant operands.
+void foldGemmFactors(Graph& graph);
+
+/// Splits DynamicQuantizeMatMul into its quantizer and its product, so that the product can run on our kernels.
+void splitDynamicProducts(Graph& graph);
+
+} // namespace quantscope

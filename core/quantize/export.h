@@ -1,0 +1,19 @@
+#pragma once
+
+#include "core/base/progress.h"
+#include "core/kernels/target.h"
+#include "core/quantize/plan.h"
+
+namespace quantscope {
+
+struct Quantized {
+    Model model;
+    std::vector<std::string> notes; ///< what was done that the recipe did not ask for
+};
+
+/// The model with QuantizeLinear and DequantizeLinear pairs as the plan lays them out, in the patterns that ONNX
+/// Runtime fuses into integer kernels. `index` is that of `model`.
+Quantized buildQdq(const Model& model, const GraphIndex& index, const Plan& plan, const Target& target,
+                   const Progress& progress = {});
+
+} // namespace quantscope

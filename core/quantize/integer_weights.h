@@ -1,0 +1,40 @@
+#pragma once
+
+// Weights to 8-bit codes, with no pair that a target could clamp.
+
+#include <span>
+#include <vector>
+
+#include "core/base/tensor.h"
+#include "core/formats/affine.h"
+#include "core/kernels/pairs.h"
+#include "core/quantize/recipe.h"
+
+namespace quantscope {
+
+/// Two places in a filter's row whose products are added in 16 bits.
+using WeightPair = std::pair<int32_t, int32_t>;
+
+/// The pairs of all these pairings, each once.
+std::vector<WeightPair> pairsOf(const FilterShape& shape, std::span<const Pairing> pairings);
+
+struct IntegerWeights {
+    Tensor codes;                ///< int8 or uint8 rows
+    std::vector<Affine> formats; ///< one for all rows, or one for each
+    int64_t widenedForBias = 0;  ///< rows whose scale their bias decided
+};
+
+/// `biases` is empty or has, for each row, its bias divided by the input's scale: the weight scale is kept large
+/// enough for that to fit int32. No pair in `pairs` is risky in the result.
+IntegerWeights quantizeWeights(const Tensor& rows, const FilterShape& shape, const Scheme& scheme,
+                               std::span<const float> biases, std::span<const WeightPair> pairs);
+
+/// Rounds rows that share one format so that no pair is risky, and returns the format used.
+///
+/// A wider scale makes every weight a little coarser; pulling in a risky pair makes two weights much worse. Where
+/// `mayWiden`, it takes the mix of the two with the least squared error. `exactAtScale` says that the rows are
+/// already whole multiples of the scale.
+Affine roundSafely(std::span<const float> rows, int64_t depth, Affine format, std::span<const WeightPair> pairs,
+                   bool mayWiden, bool exactAtScale, uint8_t* codes);
+
+} // namespace quantscope

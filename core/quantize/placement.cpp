@@ -1,0 +1,112 @@
+#include "core/quantize/placement.h"
+
+#include <algorithm>
+
+#include "core/model/operators.h"
+
+namespace quantscope {
+namespace {
+
+/// Operators that ONNX Runtime has an integer kernel for, and that make new values.
+bool computes(const Node& node) {
+    static const std::set<std::string_view> ops{"Add",       "AveragePool", "Concat", "GlobalAveragePool",
+                                                "LeakyRelu", "Mul",         "Sigmoid"};
+    // The integer AveragePool knows nothing of dilation, and refuses the attribute.
+    return node.domain.empty() && ops.contains(node.op) && !node.attributes.contains("dilations");
+}
+
+/// Operators whose results lie within the range of their first input.
+bool moves(const Node& node) {
+    static const std::set<std::string_view> ops{"DepthToSpace", "Expand", "Flatten",   "Gather",       "MaxPool",
+                                                "Reshape",      "Resize", "Slice",     "SpaceToDepth", "Split",
+                                                "Squeeze",      "Tile",   "Transpose", "Unsqueeze"};
+    const bool overshoots = node.attribute<std::string>("mode", "") == "cubic";
+    return node.domain.empty() && ops.contains(node.op) && !overshoots &&
+           (node.op == "Split" || node.outputs.size() == 1);
+}
+
+std::span<const std::string> dataInputs(const Node& node) {
+    return std::span(node.inputs).first(dataInputCount(node));
+}
+
+/// The Relu or Clip that alone reads a node's output.
+const Node* activationAfter(const GraphIndex& index, const Node& node) {
+    const Node* next = moves(node) ? nullptr : index.soleConsumer(node.outputs[0]);
+    return next != nullptr && clampOf(index, *next) ? next : nullptr;
+}
+
+std::span<const std::string> resultsOf(const GraphIndex& index, const Node& node) {
+    const Node* activation = activationAfter(index, node);
+    return (activation != nullptr ? *activation : node).outputs;
+}
+
+} // namespace
+
+bool isQuantizableProduct(const GraphIndex& index, const Node& node) {
+    if (!node.domain.empty() || !isProduct(node.op) || index.isFixed(node.outputs[0])) return false;
+    const auto isFloat = [&](const std::string& input) { return index.typeOf(input) == DataType::Float32; };
+    return std::ranges::any_of(dataInputs(node), isFloat);
+}
+
+size_t dataInputCount(const Node& node) {
+    return std::min<size_t>(node.inputs.size(), isProduct(node.op) ? 2 : computes(node) ? node.inputs.size() : 1);
+}
+
+Placement::Placement(const GraphIndex& index, const Recipe& recipe) {
+    std::map<const Node*, Scheme> schemes;
+    std::set<std::string> reachable; // could be had as codes with no extra quantizer
+    std::set<std::string> wanted;    // read as codes by an integer node
+    for (const Node* node : index.nodes()) {
+        if (!isQuantizableProduct(index, *node) || !recipe.schemeFor(node->name).isStatic()) continue;
+        integerNodes.insert(node);
+        for (const std::string& input : dataInputs(*node)) {
+            if (!index.isFixed(input)) reachable.insert(input), wanted.insert(input);
+        }
+    }
+
+    // Forwards: which nodes could run on codes.
+    std::vector<const Node*> candidates;
+    for (const Node* node : index.nodes()) {
+        const auto isReachable = [&](const std::string& input) { return reachable.contains(input); };
+        const bool follows = (computes(*node) || moves(*node)) && std::ranges::all_of(dataInputs(*node), isReachable);
+        if (!follows && !integerNodes.contains(node)) continue;
+        schemes[node] = recipe.schemeFor(node->name);
+        if (follows && !schemes[node].isStatic()) continue;
+        candidates.push_back(node);
+        const auto results = resultsOf(index, *node);
+        reachable.insert(results.begin(), results.end());
+    }
+
+    // Backwards: which of them are of use. ONNX Runtime has no integer Conv with a float result.
+    for (auto candidate = candidates.rbegin(); candidate != candidates.rend(); ++candidate) {
+        const Node& node = **candidate;
+        const auto results = resultsOf(index, node);
+        const bool writesCodes = node.op == "Conv" || std::ranges::any_of(results, [&](const std::string& result) {
+                                     return wanted.contains(result);
+                                 });
+        if (!writesCodes && !integerNodes.contains(&node)) continue;
+        integerNodes.insert(&node);
+        for (const std::string& input : dataInputs(node)) {
+            if (index.isFixed(input)) continue;
+            wanted.insert(input);
+            QuantizedTensor& tensor = tensors[input];
+            tensor.scheme = schemes[&node];
+            if (node.op == "Concat" && index.soleConsumer(input) == &node) tensor.joinedInto = results[0];
+        }
+        for (const std::string& result : writesCodes ? results : results.first(0)) {
+            QuantizedTensor& tensor = tensors[result];
+            tensor = {schemes[&node], true, activationAfter(index, node), moves(node) ? node.input(0) : "",
+                      tensor.joinedInto};
+        }
+    }
+}
+
+std::set<std::string> Placement::calibrated() const {
+    std::set<std::string> names;
+    for (const auto& [name, tensor] : tensors) {
+        if (tensor.copyOf.empty()) names.insert(name);
+    }
+    return names;
+}
+
+} // namespace quantscope

@@ -1,0 +1,136 @@
+#include "core/runtime/dequantize.h"
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "core/model/graph_builder.h"
+#include "core/model/onnx_file.h"
+#include "core/model/operators.h"
+#include "core/model/rewrites.h"
+#include "core/model/weights.h"
+#include "core/runtime/normalise.h"
+
+namespace quantscope {
+namespace {
+
+/// Rewrites a graph so that each tensor of activation codes holds the real values that it stood for. Operators that
+/// only move codes about then need no change.
+class Dequantizer {
+public:
+    explicit Dequantizer(const Graph& graph) : m_index(graph), m_names(graph) {}
+
+    Graph rewrite(const Graph& original) {
+        Graph graph = original;
+        graph.nodes.clear();
+        graph.inferred.clear();
+        GraphBuilder builder(graph, m_names);
+        for (const Node& source : original.nodes) {
+            Node node = source;
+            std::ranges::transform(source.bodies, node.bodies.begin(),
+                                   [&](const Graph& body) { return rewrite(body); });
+            write(std::move(node), builder);
+        }
+        for (const Value& output : graph.outputs) {
+            if (m_real.contains(output.name))
+                throw std::runtime_error("its output '" + output.name +
+                                         "' is codes; give its float twin with --against");
+        }
+        return graph;
+    }
+
+private:
+    void write(Node node, GraphBuilder& builder) {
+        if (const std::optional<QuantizedNode> quantized = asQuantizedNode(node))
+            return writeFloatTwin(std::move(node), *quantized, builder);
+        if (node.op == "QuantizeLinear") return writeClamp(node.input(0), operandOf(node), builder);
+        if (node.op == "DequantizeLinear") {
+            return builder.add(
+                {"Identity",
+                 {real(operandOf(node), node.integer("axis", 1), builder, node.integer("block_size", 0))},
+                 node.outputs});
+        }
+        if (node.op ==
+            "DynamicQuantizeLinear") { // with a scale of one, the Mul by the scales after the product stays right
+            m_real.insert(node.outputs[0]);
+            builder.add({"Identity", {node.input(0)}, {node.outputs[0]}});
+            return builder.add({"Identity", {builder.constant("one", Tensor::scalar(1))}, {node.outputs[1]}});
+        }
+        if (m_real.contains(node.input(0)) && node.op != "Shape")
+            m_real.insert(node.outputs.begin(), node.outputs.end());
+        builder.add(std::move(node));
+    }
+
+    std::string real(const QuantizedOperand& operand, int64_t axis, GraphBuilder& builder, int64_t blockSize = 0) {
+        if (m_real.contains(operand.codes)) return operand.codes;
+        const Tensor* codes = m_index.constant(operand.codes);
+        const Tensor scale = operand.scale.empty() ? Tensor::scalar(1) : valueOf(operand.scale);
+        const Tensor zero = valueOf(operand.zeroPoint);
+        if (codes != nullptr && scale && blockSize == 0 && bitsOf(codes->type()) >= 8)
+            return builder.constant(operand.codes + "_real", dequantized(*codes, scale, zero, axis));
+        GraphBuilder::Attributes attributes{{"axis", axis}};
+        if (blockSize > 0) attributes["block_size"] = blockSize;
+        const std::string scaleName = operand.scale.empty() ? builder.constant("one", scale) : operand.scale;
+        return builder.apply("DequantizeLinear", {operand.codes, scaleName, operand.zeroPoint}, operand.codes + "_real",
+                             attributes);
+    }
+
+    [[nodiscard]] Tensor valueOf(const std::string& name) const {
+        return m_index.constant(name) != nullptr ? *m_index.constant(name) : Tensor();
+    }
+
+    void writeClamp(const std::string& from, const QuantizedOperand& to, GraphBuilder& builder) {
+        m_real.insert(to.codes);
+        const std::optional<Affine> format = affineOf(m_index, to);
+        if (!format || format->zeroPoint != format->codes.min) return builder.add({"Identity", {from}, {to.codes}});
+        if (std::abs(format->highest() - 6) > format->scale) return builder.add({"Relu", {from}, {to.codes}});
+        builder.add({"Clip",
+                     {from, builder.constant("zero", Tensor::scalar(0)), builder.constant("six", Tensor::scalar(6))},
+                     {to.codes}});
+    }
+
+    void writeFloatTwin(Node node, const QuantizedNode& parts, GraphBuilder& builder) {
+        const Tensor weights = isProduct(parts.floatOp) ? valueOf(parts.operands[1].codes) : Tensor();
+        const int64_t axis = weights ? WeightLayout(node, parts.floatOp, weights.shape()).channelAxis() : 0;
+        node.inputs.clear();
+        for (const QuantizedOperand& operand : parts.operands) node.inputs.push_back(real(operand, axis, builder));
+        const Tensor bias = valueOf(parts.bias);
+        if (bias.type() == DataType::Int32) {
+            std::vector<float> scales = valueOf(parts.operands[1].scale).toVector<float>();
+            for (float& scale : scales)
+                scale *= valueOf(parts.operands[0].scale).toVector<float>()[0] * node.attribute("alpha", 1.0F);
+            node.inputs.push_back(builder.constant(
+                parts.bias + "_real",
+                dequantized(bias, Tensor::of(DataType::Float32, {std::ssize(scales)}, scales), {}, -1)));
+        }
+        if (node.integer("channels_last", 0) != 0)
+            throw std::runtime_error("'" + node.name + "' has channels last; give its float twin with --against");
+        node.attributes.erase("channels_last");
+        node.attributes.erase("opset");
+        node.op = parts.floatOp;
+        node.domain.clear();
+        std::string result = node.outputs[0] = builder.freshName(node.outputs[0] + "_real");
+        builder.add(std::move(node));
+        if (isFloating(bias.type())) result = builder.apply("Add", {result, parts.bias}, result);
+        parts.output.scale.empty() ? builder.add({"Identity", {result}, {parts.output.codes}})
+                                   : writeClamp(result, parts.output, builder);
+    }
+
+    GraphIndex m_index;
+    NameSource m_names;
+    std::set<std::string> m_real;
+};
+
+} // namespace
+
+Model impliedFloatModel(const Model& quantized) {
+    Model model = upgraded(quantized, lowestOpset);
+    splitDynamicProducts(model.graph);
+    model.graph = blaming(model.file, "cannot make a float reference of it",
+                          [&] { return Dequantizer(model.graph).rewrite(model.graph); });
+    removeUnused(model.graph);
+    model.metadata.erase(recipeKey);
+    return model;
+}
+
+} // namespace quantscope

@@ -1,0 +1,258 @@
+#include "core/runtime/session.h"
+
+#include <onnxruntime_cxx_api.h>
+#include <onnxruntime_session_options_config_keys.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "core/base/files.h"
+#include "core/model/graph_index.h"
+#include "core/model/onnx_file.h"
+
+namespace quantscope {
+namespace {
+
+constexpr const char* hostDomain = "quantscope";
+
+// These fuse float operators into ONNX Runtime's private ones. They run after the integer fusions and change no
+// result beyond float rounding, but they would hide layers from us, and tie an exported model to one runtime.
+constexpr const char* floatFusions =
+    "AttentionFusion;BiasDropoutFusion;BiasGeluFusion;BiasSoftmaxFusion;ConvActivationFusion;"
+    "DynamicQuantizeMatMulFusion;EmbedLayerNormFusion;FastGeluFusion;GeluFusionL2;GemmActivationFusion;"
+    "GroupQueryAttentionFusion;LayerNormFusionL2;MatMulActivationFusion;MatMulScaleFusion;MatmulTransposeFusion;"
+    "QuickGeluFusion;SimplifiedLayerNormFusion;SkipLayerNormFusion";
+
+/// The run in progress on this thread. Sessions have no threads of their own, so host nodes find it here.
+struct Run {
+    explicit Run(const HostHandler& handler) : handler(handler), outer(std::exchange(current, this)) {}
+    Run(const Run&) = delete;
+    Run& operator=(const Run&) = delete;
+    ~Run() { current = outer; }
+
+    static inline thread_local Run* current = nullptr;
+    const HostHandler& handler;
+    Run* outer;
+    std::exception_ptr failure;
+};
+
+constexpr int64_t idleProbe = -1;
+
+Tensor viewOf(Ort::ConstValue value, const std::shared_ptr<const void>& owner = {}) {
+    if (!value.IsTensor()) return {};
+    const Ort::TensorTypeAndShapeInfo info = value.GetTensorTypeAndShapeInfo();
+    const auto type = static_cast<DataType>(info.GetElementType());
+    return bitsOf(type) == 0 ? Tensor() : Tensor(type, info.GetShape(), value.GetTensorRawData(), owner);
+}
+
+// NOLINTBEGIN(readability-identifier-naming, *-to-static): ONNX Runtime looks these members up by name
+struct HostKernel {
+    int64_t id;
+
+    OrtStatusPtr ComputeV2(OrtKernelContext* rawContext) const {
+        try {
+            const Ort::KernelContext context(rawContext);
+            bool hasOutput = false;
+            HostCall call{id, {}, [&](const Shape& shape) {
+                              hasOutput = true;
+                              return viewOf(Ort::ConstValue(context.GetOutput(0, shape)));
+                          }};
+            for (size_t i = 0; i < context.GetInputCount(); ++i) call.inputs.push_back(viewOf(context.GetInput(i)));
+            if (id != idleProbe) Run::current->handler(call);
+            if (!hasOutput) call.allocateOutput({0});
+            return nullptr;
+        } catch (...) {
+            Run::current->failure = std::current_exception();
+            return Ort::GetApi().CreateStatus(ORT_FAIL, "a host node failed");
+        }
+    }
+};
+
+struct HostOperator : Ort::CustomOpBase<HostOperator, HostKernel, true> {
+    explicit HostOperator(DataType output) : output(output), name(hostNode(0, {}, "", output).op) {}
+
+    OrtStatusPtr CreateKernelV2(const OrtApi& /*api*/, const OrtKernelInfo* info, void** kernel) const {
+        *kernel = new HostKernel{Ort::ConstKernelInfo(info).GetAttribute<int64_t>("id")};
+        return nullptr;
+    }
+    [[nodiscard]] const char* GetName() const { return name.c_str(); }
+    [[nodiscard]] size_t GetInputTypeCount() const { return 1; }
+    [[nodiscard]] auto GetInputType(size_t /*index*/) const { return ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED; }
+    [[nodiscard]] auto GetInputCharacteristic(size_t /*index*/) const { return INPUT_OUTPUT_VARIADIC; }
+    [[nodiscard]] bool GetVariadicInputHomogeneity() const { return false; }
+    [[nodiscard]] size_t GetOutputTypeCount() const { return 1; }
+    [[nodiscard]] auto GetOutputType(size_t /*index*/) const { return static_cast<ONNXTensorElementDataType>(output); }
+
+    DataType output;
+    std::string name;
+};
+// NOLINTEND(readability-identifier-naming, *-to-static)
+
+struct Runtime {
+    Runtime() {
+        environment.DisableTelemetryEvents();
+        for (const HostOperator& host : operators) domain.Add(&host);
+    }
+
+    Ort::Env environment{ORT_LOGGING_LEVEL_FATAL, "quantscope"};
+    std::array<HostOperator, 4> operators{HostOperator(DataType::UInt8), HostOperator(DataType::Int8),
+                                          HostOperator(DataType::Int32), HostOperator(DataType::Float32)};
+    Ort::CustomOpDomain domain{hostDomain};
+};
+
+Runtime& runtime() {
+    static Runtime instance;
+    return instance;
+}
+
+Ort::SessionOptions optionsFor(Optimisation optimisation) {
+    constexpr std::array levels{ORT_DISABLE_ALL, ORT_ENABLE_BASIC, ORT_ENABLE_EXTENDED, ORT_ENABLE_ALL};
+    Ort::SessionOptions options;
+    options.SetGraphOptimizationLevel(levels.at(static_cast<size_t>(optimisation)));
+    options.SetIntraOpNumThreads(1);
+    options.SetLogSeverityLevel(ORT_LOGGING_LEVEL_FATAL);
+    // An arena never shrinks, and there is one for each session, so many small sessions would hoard memory.
+    options.DisableCpuMemArena();
+    options.DisableMemPattern();
+    options.Add(runtime().domain);
+    if (optimisation == Optimisation::Fuse)
+        options.AddConfigEntry(kOrtSessionOptionsDisableSpecifiedOptimizers, floatFusions);
+    return options;
+}
+
+/// Its messages start with a source location and a C++ signature, which tell a user nothing.
+std::runtime_error plainly(const Ort::Exception& error) {
+    std::string message = error.what();
+    for (size_t at = 0; (at = message.find("/onnxruntime/")) != std::string::npos;) {
+        const size_t start = message.rfind(' ', at) + 1;
+        const size_t signatureEnd = std::min(message.find(") const ", at), message.find(") ", at));
+        const size_t end = signatureEnd == std::string::npos ? message.find(' ', at) : signatureEnd + 2;
+        message.erase(start, end - start);
+        if (message.compare(start, 6, "const ") == 0) message.erase(start, 6);
+    }
+    return std::runtime_error(message.substr(0, message.find_last_not_of(" \n") + 1));
+}
+
+template <class Work>
+auto inRuntime(const Path& file, const char* action, const Work& work) {
+    return blaming(file, std::string("ONNX Runtime cannot ") + action + " it", [&] {
+        try {
+            return work();
+        } catch (const Ort::Exception& error) {
+            throw plainly(error);
+        }
+    });
+}
+
+Ort::Session load(Model model, Ort::SessionOptions options) {
+    model.opsets[hostDomain] = 1;
+    const Serialised serialised = serialise(model);
+    std::vector<std::string> names;
+    std::vector<char*> buffers;
+    std::vector<size_t> lengths;
+    for (const auto& [name, tensor] : serialised.files) {
+        names.push_back(name);
+        buffers.push_back(tensor.values<char>().data());
+        lengths.push_back(tensor.byteSize());
+    }
+    return inRuntime(model.file, "load", [&] {
+        if (!names.empty()) options.AddExternalInitializersFromFilesInMemory(names, buffers, lengths);
+        return Ort::Session(runtime().environment, serialised.message.data(), serialised.message.size(), options);
+    });
+}
+
+std::vector<const char*> namesOf(const std::vector<Value>& values) {
+    std::vector<const char*> names(values.size());
+    std::ranges::transform(values, names.begin(), [](const Value& value) { return value.name.c_str(); });
+    return names;
+}
+
+} // namespace
+
+Node hostNode(int64_t id, std::vector<std::string> inputs, std::string output, DataType outputType) {
+    return {.op = "Host_" + describe(outputType),
+            .inputs = std::move(inputs),
+            .outputs = {std::move(output)},
+            .attributes = {{"id", id}},
+            .domain = hostDomain};
+}
+
+void addProbes(Graph& graph, const std::vector<Probe>& probes) {
+    // ONNX Runtime works backwards from the nodes that nothing reads, last one first. So probes are added in
+    // reverse, and the graph's outputs are read by one more, which comes before them all and so runs last.
+    NameSource names(graph);
+    std::map<const Graph*, std::vector<Node>> added;
+    const auto add = [&](const Graph* owner, int64_t id, const std::vector<std::string>& tensors) {
+        added[owner].push_back(hostNode(id, tensors, names.take("probe"), DataType::UInt8));
+    };
+    for (const Value& output : graph.outputs) {
+        if (output.type != DataType::Undefined) add(&graph, idleProbe, {output.name});
+    }
+    const GraphIndex index(graph);
+    for (auto probe = probes.rbegin(); probe != probes.rend(); ++probe) {
+        const Node* producer = index.producer(probe->tensors.back());
+        const auto consumers = index.consumers(probe->tensors.back());
+        const Node* neighbour = producer != nullptr || consumers.empty() ? producer : consumers[0];
+        add(neighbour != nullptr ? &index.ownerOf(*neighbour) : &graph, probe->id, probe->tensors);
+    }
+    forEachGraph(graph, [&](Graph& scope) { std::ranges::move(added[&scope], std::back_inserter(scope.nodes)); });
+}
+
+struct Session::State {
+    Path file;
+    std::vector<Value> inputs;
+    std::vector<Value> outputs;
+    Ort::Session session;
+};
+
+Session::Session(const Model& model, Optimisation optimisation)
+    : m_state(new State{model.file, model.graph.inputs, model.graph.outputs, load(model, optionsFor(optimisation))}) {}
+
+std::vector<Tensor> Session::run(std::span<const Tensor> inputs, const HostHandler& handler) const {
+    Run run(handler);
+    return inRuntime(m_state->file, "run", [&] {
+        const Ort::MemoryInfo memory = Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeDefault);
+        std::vector<Ort::Value> values;
+        for (const Tensor& input : inputs) {
+            values.push_back(Ort::Value::CreateTensor(memory, input.values<std::byte>().data(), input.byteSize(),
+                                                      input.shape().data(), input.shape().size(),
+                                                      static_cast<ONNXTensorElementDataType>(input.type())));
+        }
+        try {
+            values = m_state->session.Run(Ort::RunOptions(), namesOf(m_state->inputs).data(), values.data(),
+                                          values.size(), namesOf(m_state->outputs).data(), m_state->outputs.size());
+        } catch (const Ort::Exception&) {
+            if (run.failure) std::rethrow_exception(run.failure);
+            throw;
+        }
+        std::vector<Tensor> outputs;
+        for (Ort::Value& value : values) {
+            const auto owner = std::make_shared<Ort::Value>(std::move(value));
+            outputs.push_back(viewOf(owner->GetConst(), owner));
+        }
+        return outputs;
+    });
+}
+
+Model optimised(const Model& model, Optimisation optimisation, bool keepSigned) {
+    const ScratchFolder folder;
+    const Path file = folder / "optimised.onnx";
+    Ort::SessionOptions options = optionsFor(optimisation);
+    options.SetOptimizedModelFilePath(file.c_str());
+    options.AddConfigEntry(kOrtSessionOptionsOptimizedModelExternalInitializersFileName, "weights");
+    options.AddConfigEntry(kOrtSessionOptionsConfigDisablePrepacking, "1");
+    if (keepSigned) options.AddConfigEntry(kOrtSessionOptionsQDQIsInt8Allowed, "1");
+    load(model, std::move(options));
+
+    Model result = model;
+    Model saved = loadModel(file);
+    result.graph = std::move(saved.graph);
+    result.graph.inputs = model.graph.inputs;
+    // It declares every domain that it knows, and another runtime would refuse those.
+    result.opsets = {{"", saved.opset()}};
+    forEachNode(result.graph,
+                [&](const Node& node, const Graph&) { result.opsets[node.domain] = saved.opsets[node.domain]; });
+    return result;
+}
+
+} // namespace quantscope

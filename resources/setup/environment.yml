@@ -1,0 +1,10 @@
+# The libraries that Debian 12 lacks or has too old. `./run` installs them into build/deps;
+# any conda client can too: conda env create -f environment.yml
+name: quantscope
+channels:
+  - conda-forge
+dependencies:
+  - libhwy 1.4.*
+  - libonnx 1.22.*
+  - onnxruntime-cpp ==1.24.2 *cpu
+  - tbb-devel 2023.*

@@ -1,0 +1,170 @@
+// The published cases in vectors.json, which lies outside the project.
+
+#include <QFile>
+#include <QJsonArray>
+#include <QJsonDocument>
+#include <QJsonObject>
+#include <numeric>
+
+#include "core/formats/affine.h"
+#include "core/kernels/conv.h"
+#include "core/kernels/instruction_sets.h"
+#include "core/kernels/reference.h"
+#include "core/kernels/target.h"
+#include "tests/support/support.h"
+
+using namespace quantscope;
+using namespace quantscope::test;
+
+namespace {
+
+QString fnv1a(std::span<const uint8_t> bytes) {
+    uint32_t hash = 2166136261;
+    for (const uint8_t byte : bytes) hash = (hash ^ byte) * 16777619;
+    return QString("%1").arg(hash, 8, 16, QChar('0'));
+}
+
+float real(const QJsonValue& value) {
+    return static_cast<float>(value.toDouble());
+}
+
+std::vector<uint8_t> bytesOf(const QJsonValue& list) {
+    std::vector<uint8_t> bytes;
+    for (const QJsonValue value : list.toArray()) bytes.push_back(static_cast<uint8_t>(value.toInt()));
+    return bytes;
+}
+
+void checkConvolution(const QJsonValue& known) {
+    const auto size = [&](const char* key) { return int64_t{known[key].toInt()}; };
+    const auto axis = [&](const char* key) {
+        return Axis{size(key), size("kernel"), size("stride"), 1, size("pad"), size("pad")};
+    };
+    const FilterShape shape{size("C_out"), size("C_in") / size("group"), size("kernel") * size("kernel"),
+                            size("group")};
+    std::vector<uint8_t> x(size("N") * size("C_in") * size("H") * size("W"));
+    std::vector<uint8_t> w(shape.outChannels * shape.depth());
+    uint32_t state = size("case");
+    const auto draw = [&] { return (state = 1664525 * state + 1013904223) >> 24; };
+    std::ranges::generate(x, draw);
+    std::ranges::generate(w, [&] { return draw() - 128; });
+    std::fill_n(x.begin(), std::min<int64_t>(2, size("C_in")) * size("H") * size("W"), 255);
+    std::fill_n(w.begin(), std::min<int64_t>(2, size("C_in")) * shape.taps, 127);
+    QCOMPARE(fnv1a(x), known["x_fnv1a"].toString());
+    QCOMPARE(fnv1a(w), known["w_fnv1a"].toString());
+
+    const Activations input{{x}, 7, size("N"), {axis("H"), axis("W")}};
+    OutputStage stage{{}, Requantizer{Rounding::Float, {}, 128}};
+    for (const QJsonValue bias : known["bias"].toArray()) stage.bias.push_back(bias.toInt());
+    for (const QJsonValue scale : known["w_scale"].toArray())
+        stage.requantizer->multipliers.push_back(
+            chooseMultiplier(1, real(scale), real(known["y_scale"]), Rounding::Float));
+    for (const auto& [key, name] : {std::pair{"exact", "onnx"}, {"ort_avx2", "ort-avx2"}, {"ggmlr", "ggmlr"}}) {
+        const QJsonValue expected = known[key];
+        if (expected.isUndefined()) continue;
+        const Target& target = targetNamed(name);
+        const PackedFilters filters({{w, true}, shape}, target.pairing({shape}));
+        std::vector<uint8_t> y(input.batch * shape.outChannels * input.outputPixels());
+        std::vector<int32_t> sums(y.size());
+        std::vector<uint64_t> saturated(shape.outChannels);
+        convolve(input, filters, stage, {target.clamps, saturated}, y.data());
+        convolve(input, filters, {stage.bias}, {target.clamps}, sums.data());
+        QCOMPARE(fnv1a(y), expected["y_fnv1a"].toString());
+        QCOMPARE(std::reduce(sums.begin(), sums.end(), qint64{0}), expected["acc_sum"].toInteger());
+        // A target with exact sums counts what ort-avx2 would clamp.
+        QCOMPARE(std::reduce(saturated.begin(), saturated.end(), qint64{0}),
+                 known[target.clamps ? key : "ort_avx2"]["saturated_pairs"].toInteger());
+    }
+}
+
+} // namespace
+
+class KnownAnswersTest : public QObject {
+    Q_OBJECT
+
+    [[nodiscard]] QJsonValue section(const char* name) const { return m_vectors[name]; }
+
+    /// Never empty, so that a renamed key cannot pass for success.
+    static QJsonArray listed(const QJsonValue& list) {
+        if (list.toArray().isEmpty()) QTest::qFail("a list of cases is missing", __FILE__, __LINE__);
+        return list.toArray();
+    }
+
+    QJsonObject m_vectors;
+
+private slots:
+    void initTestCase() {
+        QFile file(sharedFile("vectors.json"));
+        if (!file.open(QIODevice::ReadOnly)) QSKIP("../shared/vectors.json is not here");
+        m_vectors = QJsonDocument::fromJson(file.readAll()).object();
+    }
+
+    void convolutions() {
+        forEachInstructionSet([&](const std::string&) {
+            for (const QJsonValue known : listed(section("qlinearconv")["cases"])) checkConvolution(known);
+        });
+    }
+
+    void pairSums() {
+        const QJsonValue known = section("pair_saturation")["matmul_integer"];
+        const std::vector<uint8_t> x = bytesOf(known["a"][0]);
+        for (qsizetype column = 0; column < listed(known["exact"]).size(); ++column) {
+            const std::vector<uint8_t> w = bytesOf(QJsonArray{known["b"][0][column], known["b"][1][column]});
+            for (const bool clamps : {false, true}) {
+                int32_t sum = 0;
+                convolve({.codes = {x}, .axes = {{}}}, PackedFilters({{w, true}, {1, 2}}, Pairing::AcrossTaps), {},
+                         {clamps}, &sum);
+                QCOMPARE(sum, known[clamps ? "ort_avx2" : "exact"][column].toInt());
+            }
+        }
+    }
+
+    void requantization() {
+        for (const QJsonValue known : listed(section("requantize")["cases"])) {
+            const Multiplier fixed = chooseMultiplier(real(known["multiplier"]), Rounding::FixedPoint);
+            QCOMPARE(fixed.fixed, known["q"].toInt());
+            QCOMPARE(fixed.firstShift, known["right_shift"].toInt());
+            for (const auto& [key, rounding] : {std::pair{"float", Rounding::Float},
+                                                {"single", Rounding::FixedPoint},
+                                                {"double", Rounding::FixedTwice}}) {
+                const Requantizer requantizer{
+                    rounding, {chooseMultiplier(real(known["multiplier"]), rounding)}, known["zero_point"].toInt()};
+                const int32_t sum = known["acc"].toInt();
+                const int expected = known[key].toInt();
+                QCOMPARE(reference::requantize(sum, requantizer, 0), expected);
+                forEachInstructionSet([&](const std::string&) {
+                    uint8_t code = 0;
+                    requantize({&sum, 1}, requantizer, 0, &code);
+                    QCOMPARE(code, expected);
+                });
+            }
+        }
+    }
+
+    void scalesAndZeroPoints() {
+        for (const QJsonValue known : listed(section("choose_qparams")["cases"])) {
+            for (const auto& [key, smallest] : {std::pair{"dnnlowp", 0.0F}, {"fbgemm", 6.1e-5F}}) {
+                const Affine format =
+                    chooseAffine(real(known["min"]), real(known["max"]), {},
+                                 {known["symmetric"].toBool(), known["power_of_two"].toBool(), smallest});
+                QVERIFY(format.scale == real(known[key]["scale"]));
+                QCOMPARE(format.zeroPoint, known[key]["zero_point"].toInt());
+            }
+        }
+    }
+
+    void closenessAndAdjustment() {
+        for (const QJsonValue known : listed(section("dnnlowp_checks")["closeness"]["examples"])) {
+            QCOMPARE(
+                closenessBound(known["ref_min"].toDouble(), known["ref_max"].toDouble(), known["symmetric"].toBool()),
+                known["atol"].toDouble());
+        }
+        for (const QJsonValue known : listed(section("dnnlowp_checks")["adjust"])) {
+            QCOMPARE(
+                shrinkToFit(known["x"][0].toInt(), known["w"][0].toInt(), known["x"][1].toInt(), known["w"][1].toInt()),
+                known["new_w1"].toInt());
+        }
+    }
+};
+
+QTEST_GUILESS_MAIN(KnownAnswersTest)
+#include "known_answers_test.moc"

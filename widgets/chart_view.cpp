@@ -1,0 +1,266 @@
+#include "widgets/chart_view.h"
+
+#include <qcustomplot.h>
+
+#include <QBuffer>
+#include <QFileDialog>
+#include <QMenu>
+#include <QMessageBox>
+#include <QToolTip>
+#include <QVBoxLayout>
+#include <algorithm>
+
+#include "core/base/files.h"
+#include "widgets/text.h"
+
+namespace quantscope {
+namespace {
+
+using Scale = Chart::Scale;
+
+void setScale(QCPAxis* axis, Scale scale, const QString& title) {
+    axis->setLabel(title);
+    axis->setScaleType(scale == Scale::Logarithmic ? QCPAxis::stLogarithmic : QCPAxis::stLinear);
+    axis->setNumberFormat("g");
+    axis->setNumberPrecision(scale == Scale::Logarithmic ? 3 : 5);
+    axis->setSubTicks(false);
+    if (scale == Scale::Logarithmic) return axis->setTicker(QSharedPointer<QCPAxisTickerLog>::create());
+    if (scale == Scale::Linear) return axis->setTicker(QSharedPointer<QCPAxisTicker>::create());
+    const auto whole = QSharedPointer<QCPAxisTickerFixed>::create();
+    whole->setScaleStrategy(QCPAxisTickerFixed::ssMultiples);
+    axis->setTicker(whole);
+}
+
+/// Never of zero width, which QCustomPlot would ignore, leaving the last chart's range.
+QCPRange padded(QVector<double> values, Scale scale, bool fromZero) {
+    if (scale == Scale::Logarithmic) values.removeIf([](double value) { return value <= 0; });
+    if (values.isEmpty()) return {1, 10};
+    const auto [low, high] = std::ranges::minmax(values);
+    if (scale == Scale::Logarithmic) {
+        const double margin = std::max(2.0, std::sqrt(12 * low / high)); // at least one power of ten, to carry a label
+        return {low / margin, high * margin};
+    }
+    const double margin = std::max({0.04 * (high - low), scale == Scale::Whole ? 0.7 : 0.0,
+                                    high == low ? std::max(0.1 * std::abs(high), 1e-3) : 0.0});
+    return {fromZero ? 0 : low - margin, high + margin};
+}
+
+void addSeries(QCustomPlot* plot, const Series& series, int barIndex, int barCount, bool logarithmic) {
+    QColor faint = series.colour;
+    faint.setAlpha(130);
+    if (series.kind == Series::Kind::Bars) {
+        const double width = 0.8 / barCount;
+        QVector<double> x = series.x;
+        for (double& value : x) value += (barIndex + 0.5) * width - 0.4;
+        auto* bars = new QCPBars(plot->xAxis, plot->yAxis); // NOLINT(*-NewDeleteLeaks): the plot owns it
+        bars->setData(x, series.y, true);
+        bars->setWidth(width);
+        bars->setBaseValue(logarithmic ? 1e-3 : 0);
+        bars->setAntialiased(false);
+        bars->setPen(QPen(series.colour, 0));
+        bars->setBrush(series.colour);
+        return bars->setName(series.name);
+    }
+    QCPGraph* graph = plot->addGraph();
+    QVector<double> y = series.y;
+    if (logarithmic) std::ranges::replace(y, 0.0, 1e-100); // empty bins go below the axis
+    graph->setData(series.x, y, true);
+    graph->setName(series.name);
+    graph->setPen(QPen(series.colour, 1));
+    if (series.kind == Series::Kind::Line) {
+        if (series.x.size() < 300) graph->setScatterStyle({QCPScatterStyle::ssDisc, 5});
+        return;
+    }
+    graph->setLineStyle(QCPGraph::lsStepLeft);
+    graph->setAntialiased(false);
+    if (series.kind == Series::Kind::Area) graph->setBrush(faint);
+}
+
+QCPItemStraightLine* addVerticalLine(QCustomPlot* plot, double x, const QPen& pen) {
+    auto* line = new QCPItemStraightLine(plot);
+    line->point1->setCoords(x, 1);
+    line->point2->setCoords(x, 2);
+    line->setPen(pen);
+    return line;
+}
+
+} // namespace
+
+ChartView::ChartView(const char* name, QWidget* parent)
+    : QWidget(parent), m_plot(new QCustomPlot), m_title(new QCPTextElement(m_plot)) {
+    setObjectName(name);
+    setMinimumSize(200, 130);
+    auto* layout = new QVBoxLayout(this);
+    layout->setContentsMargins({});
+    layout->addWidget(m_plot);
+
+    // The title and the legend get rows of their own, so that they never cover data.
+    m_title->setTextFlags(Qt::AlignLeft | Qt::AlignVCenter);
+    m_title->setMargins({8, 4, 8, 0});
+    m_plot->legend->setFillOrder(QCPLegend::foColumnsFirst);
+    m_plot->legend->setBorderPen(Qt::NoPen);
+    m_plot->legend->setBrush(Qt::NoBrush);
+    m_plot->legend->setIconSize(14, 9);
+    m_plot->legend->setMargins({8, 0, 8, 0});
+    auto* legendRow = new QCPLayoutGrid;
+    QCPLayoutGrid* grid = m_plot->plotLayout();
+    grid->setRowSpacing(0);
+    grid->insertRow(0);
+    grid->addElement(0, 0, legendRow);
+    legendRow->addElement(0, 0, m_plot->legend);
+    legendRow->addElement(0, 1, new QCPLayoutElement(m_plot));
+    legendRow->setColumnStretchFactor(0, 1e-3);
+    grid->insertRow(0);
+    grid->addElement(0, 0, m_title);
+    grid->setRowStretchFactors({1e-3, 1e-3, 1});
+    m_plot->axisRect()->setMinimumMargins({8, 4, 14, 4});
+
+    m_plot->setInteractions(QCP::iRangeDrag | QCP::iRangeZoom);
+    m_plot->axisRect()->setRangeDrag(Qt::Horizontal);
+    m_plot->axisRect()->setRangeZoom(Qt::Horizontal);
+    connect(m_plot, &QCustomPlot::mouseDoubleClick, this, &ChartView::resetZoom);
+    connect(m_plot, &QCustomPlot::mouseMove, this, [this](const QMouseEvent* event) { showValuesAt(event->pos()); });
+    connect(m_plot, &QCustomPlot::mousePress, this, [this](const QMouseEvent* event) {
+        const int index = qRound(m_plot->xAxis->pixelToCoord(event->pos().x())) - 1;
+        if (event->button() == Qt::LeftButton && index >= 0 && index < m_chart.layers.size()) emit layerClicked(index);
+    });
+    display({});
+}
+
+void ChartView::display(Chart chart) {
+    m_chart = std::move(chart);
+    setAccessibleName(m_chart.title);
+    m_plot->clearPlottables();
+    m_plot->clearItems();
+    m_plot->legend->simplify();
+    m_title->setText(m_chart.title);
+    setScale(m_plot->xAxis, m_chart.xScale, m_chart.xTitle);
+    setScale(m_plot->yAxis, m_chart.yScale, m_chart.yTitle);
+    m_plot->xAxis->setVisible(!m_chart.isEmpty());
+    m_plot->yAxis->setVisible(!m_chart.isEmpty());
+    m_plot->legend->setVisible(!m_chart.isEmpty());
+
+    QVector<Series> drawn = m_chart.series;
+    drawn.removeIf([](const Series& series) { return series.x.isEmpty(); });
+    for (int i = 0; i < drawn.size(); ++i)
+        addSeries(m_plot, drawn[i], i, static_cast<int>(drawn.size()), m_chart.yScale == Scale::Logarithmic);
+    QColor ink = palette().color(QPalette::Text);
+    ink.setAlpha(170);
+    for (const double limit : m_chart.isEmpty() ? QVector<double>() : m_chart.limits)
+        addVerticalLine(m_plot, limit, QPen(ink, 1, Qt::DashLine));
+    if (m_chart.isEmpty()) {
+        auto* reason = new QCPItemText(m_plot);
+        reason->position->setType(QCPItemPosition::ptAxisRectRatio);
+        reason->position->setCoords(0.5, 0.45);
+        reason->setText(m_chart.whyEmpty);
+        reason->setFont(font());
+        reason->setColor(ink);
+    }
+    QColor highlight = palette().color(QPalette::Highlight);
+    highlight.setAlpha(70);
+    m_mark = addVerticalLine(m_plot, 0, QPen(highlight, 9));
+    m_mark->setLayer("grid");
+    markLayer(m_marked);
+    applyPalette();
+    resetZoom();
+}
+
+void ChartView::applyPalette() {
+    const QColor text = palette().color(QPalette::Text);
+    QColor faint = text;
+    faint.setAlpha(28);
+    QFont small = font();
+    small.setPointSizeF(small.pointSizeF() * 0.9);
+    QFont bold = font();
+    bold.setBold(true);
+    m_plot->setBackground(palette().base());
+    m_title->setFont(bold);
+    m_title->setTextColor(text);
+    m_plot->legend->setFont(small);
+    m_plot->legend->setTextColor(text);
+    for (QCPAxis* axis : {m_plot->xAxis, m_plot->yAxis}) {
+        axis->setBasePen(text);
+        axis->setTickPen(text);
+        axis->setLabelColor(text);
+        axis->setTickLabelColor(text);
+        axis->setLabelFont(small);
+        axis->setTickLabelFont(small);
+        axis->setLabelPadding(2);
+        axis->grid()->setPen(faint);
+        axis->grid()->setZeroLinePen(faint);
+    }
+}
+
+void ChartView::resetZoom() {
+    QVector<double> x =
+        m_chart.layers.isEmpty() ? m_chart.limits : QVector<double>{1, static_cast<double>(m_chart.layers.size())};
+    QVector<double> y;
+    for (const Series& series : m_chart.series) {
+        x += series.x;
+        y += series.y;
+    }
+    const bool counts = !m_chart.series.isEmpty() && m_chart.series[0].kind != Series::Kind::Line;
+    if (counts && m_chart.yScale == Scale::Logarithmic && !m_chart.layers.isEmpty()) y << 1;
+    m_plot->xAxis->setRange(padded(x, m_chart.xScale, false));
+    m_plot->yAxis->setRange(padded(y, m_chart.yScale, counts));
+    m_plot->replot(QCustomPlot::rpQueuedReplot);
+}
+
+void ChartView::markLayer(int index) {
+    m_marked = index;
+    m_mark->setVisible(index >= 0 && !m_chart.layers.isEmpty() && !m_chart.isEmpty());
+    m_mark->point1->setCoords(index + 1, 1);
+    m_mark->point2->setCoords(index + 1, 2);
+    m_plot->replot(QCustomPlot::rpQueuedReplot);
+}
+
+QPoint ChartView::positionOfLayer(int index) const {
+    return {qRound(m_plot->xAxis->coordToPixel(index + 1)), m_plot->axisRect()->center().y()};
+}
+
+void ChartView::showValuesAt(QPoint position) {
+    if (m_chart.isEmpty() || !m_plot->axisRect()->rect().contains(position)) return QToolTip::hideText();
+    const double pointed = m_plot->xAxis->pixelToCoord(position.x());
+    const bool isWhole = m_chart.xScale == Scale::Whole;
+    const double x = isWhole ? std::round(pointed) : pointed;
+    QString text = m_chart.layers.value(static_cast<qsizetype>(x) - 1, QString::number(x, 'g', 4));
+    for (const Series& series : m_chart.series) {
+        const qsizetype at = std::ranges::upper_bound(series.x, x) - series.x.begin() - 1;
+        if (at >= 0 && (isWhole ? series.x[at] == x : at + 1 < series.x.size()))
+            text += QString("\n%1: %2").arg(series.name).arg(series.y[at], 0, 'g', 4);
+    }
+    QToolTip::showText(m_plot->mapToGlobal(position), plainToolTip(text), m_plot);
+}
+
+QByteArray ChartView::toPng(QSize size) const {
+    QByteArray bytes;
+    QBuffer buffer(&bytes);
+    m_plot->toPixmap(size.width(), size.height(), 2).save(&buffer, "PNG");
+    return bytes;
+}
+
+void ChartView::save() {
+    const Path file =
+        QFileDialog::getSaveFileName(this, tr("Save the plot"), "plot.png", tr("Picture or numbers (*.png *.csv)"))
+            .toStdString();
+    try {
+        if (!file.empty())
+            replaceFile(file, extensionOf(file) == ".csv" ? m_chart.toCsv() : toPng(size()).toStdString());
+    } catch (const InputError& error) {
+        QMessageBox::warning(this, tr("Save the plot"), plainToolTip(error.what()));
+    }
+}
+
+void ChartView::changeEvent(QEvent* event) {
+    if (event->type() == QEvent::PaletteChange) display(m_chart);
+    QWidget::changeEvent(event);
+}
+
+void ChartView::contextMenuEvent(QContextMenuEvent* event) {
+    QMenu menu;
+    menu.addAction(tr("Reset zoom"), this, &ChartView::resetZoom);
+    menu.addAction(tr("Save as PNG or CSV…"), this, &ChartView::save);
+    menu.exec(event->globalPos());
+}
+
+} // namespace quantscope

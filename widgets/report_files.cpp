@@ -1,0 +1,79 @@
+#include "widgets/report_files.h"
+
+#include "core/analysis/columns.h"
+#include "widgets/chart_view.h"
+#include "widgets/findings_view.h"
+#include "widgets/text.h"
+
+namespace quantscope {
+namespace {
+
+QString escaped(const std::string& text) {
+    return toQt(text).toHtmlEscaped();
+}
+
+QString picture(const Chart& chart, QSize size) {
+    if (chart.isEmpty()) return {};
+    ChartView view;
+    view.setPalette(QPalette(Qt::white));
+    view.display(chart);
+    return QString("<img width=%1 alt=\"%2\" src=\"data:image/png;base64,%3\">\n")
+        .arg(size.width())
+        .arg(chart.title.toHtmlEscaped(), view.toPng(size).toBase64());
+}
+
+QString layerTable(const Report& report) {
+    QString html = "<table><tr><th>Layer<th>Op";
+    for (const Column& column : layerColumns()) {
+        if (column.isHeadline) html += "<th class=n title=\"" + escaped(column.meaning) + "\">" + escaped(column.title);
+    }
+    for (const LayerComparison& layer : report.layers) {
+        html += "\n<tr><td>" + escaped(layer.name) + "<td>" + escaped(layer.op);
+        for (const Column& column : layerColumns()) {
+            if (column.isHeadline) html += "<td class=n>" + escaped(column.text(layer));
+        }
+    }
+    return html + "</table>\n";
+}
+
+QString toHtml(const Report& report) {
+    const QString title = escaped(titleOf(report));
+    QString html = "<!DOCTYPE html>\n<meta charset=utf-8><title>" + title +
+                   "</title>\n"
+                   "<style>body{font:15px sans-serif;max-width:1100px;margin:2em auto;padding:0 1em}img{max-width:100%}"
+                   "td,th{padding:2px "
+                   "12px;text-align:left}.n{text-align:right}table{border-collapse:collapse}tr{border-bottom:1px solid "
+                   "#ddd}</style>\n"
+                   "<h1>Quantscope report</h1><p>" +
+                   title + "</p><table>";
+    for (const Headline& line : summaryOf(report))
+        html += "<tr><th>" + escaped(line.label) + "<td>" + escaped(line.figure) + "<td>" + escaped(line.detail) + "\n";
+    for (const Verdict& verdict : report.verdicts)
+        html += "<tr><th>" + escaped(verdict.limit) + (verdict.passed ? "<td>PASS<td>" : "<td>FAIL<td>") +
+                escaped(verdict.message) + "\n";
+    html += "</table><h2>Findings</h2>" + findingsHtml(report, false) + "<h2>Layers</h2>";
+    html += picture(errorByLayer(report), {1080, 300}) + picture(saturationByLayer(report), {1080, 240}) +
+            layerTable(report);
+
+    html += "<h2>The layers with the most error</h2>";
+    for (const LayerComparison* layer : report.worstLayers(3)) {
+        html += "<h3>" + escaped(layer->name) + "</h3>";
+        for (const Operand operand : {Operand::Weights, Operand::Activations}) {
+            for (const auto chart : {valueHistogram, amaxHistogram, e8m0Histogram})
+                html += picture(chart(*layer, operand), {355, 220});
+        }
+        html += picture(saturationByChannel(*layer), {1080, 200});
+    }
+    return html;
+}
+
+} // namespace
+
+std::string renderReport(const Report& report, const std::string& kind) {
+    if (kind == "json") return toJson(report);
+    if (kind == "csv") return toCsv(report);
+    if (kind == "junit") return toJunit(report);
+    return toHtml(report).toStdString();
+}
+
+} // namespace quantscope
