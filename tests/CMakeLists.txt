@@ -18,3 +18,5 @@ foreach(source ${tests})
     # Qt Test exits with 0 after a skip, which would hide it.
     set_tests_properties(${name} PROPERTIES ENVIRONMENT QT_QPA_PLATFORM=offscreen SKIP_REGULAR_EXPRESSION "0 failed, [1-9][0-9]* skipped")
 endforeach()
+
+add_subdirectory(benchmarks)

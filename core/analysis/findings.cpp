@@ -109,13 +109,18 @@ Found outlier(const Report& report, const LayerComparison& layer) {
                    healthySqnrDb - localSqnr(layer)};
 }
 
-Found unequalInputs(const Report& /*report*/, const LayerComparison& layer) {
+Found unequalInputs(const Report& report, const LayerComparison& layer) {
     const std::optional<Affine>& format = layer.activity.output.format;
     if ((layer.op != "Concat" && layer.op != "Add") || !format) return {};
     for (size_t i = 0; i < layer.activity.inputs.size(); ++i) {
         const Extent& extent = layer.activity.inputs[i].extent;
         const double steps = (static_cast<double>(extent.high) - extent.low) / format->scale;
         if (extent.isEmpty() || steps == 0 || steps > 8) continue;
+        // A quantized reader would round the result just the same, so that is the one to change.
+        const auto reader = std::ranges::find_if(report.layers, [&](const LayerComparison& other) {
+            return other.runsInIntegers && std::ranges::count(other.parents, layer.name) > 0;
+        });
+        const std::string& culprit = (reader != report.layers.end() ? *reader : layer).name;
         return Finding{
             "unequal-inputs",
             Severity::Warning,
@@ -123,8 +128,8 @@ Found unequalInputs(const Report& /*report*/, const LayerComparison& layer) {
             fmt::format(
                 "Its input {} spans {:.4g} to {:.4g}, which is {:.1f} steps of the result; the others drown it.", i + 1,
                 extent.low, extent.high, steps),
-            "Keep this node in float.",
-            keepFloat(layer.name),
+            "Keep '" + culprit + "' in float.",
+            keepFloat(culprit),
             20 - steps};
     }
     return {};

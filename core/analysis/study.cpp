@@ -73,9 +73,8 @@ Candidate Study::quantize(const Recipe& recipe, const Target& target, const Prog
         const Plan plan(index, recipe, m_calibration);
         static_cast<Quantized&>(candidate) = buildQdq(model, index, plan, target, progress);
         if (!plan.unreached.empty()) {
-            candidate.notes.push_back(
-                fmt::format("No sample reaches these layers, so their activations stay float: {}.",
-                            fmt::join(plan.unreached, ", ")));
+            candidate.notes.push_back(fmt::format(
+                "The activations of {} layers stay float, because no sample reaches them.", plan.unreached.size()));
         }
         candidate.model.metadata[recipeKey] = toJson(candidate.recipe);
     }
@@ -118,6 +117,12 @@ Report Study::measure(const Model& quantized, const Target& target, const Progre
     if (!report.unmatched.empty())
         report.notes.push_back(
             fmt::format("These layers have no twin in the quantized model: {}.", fmt::join(report.unmatched, ", ")));
+    std::vector<std::string> idle;
+    for (const LayerComparison& layer : report.layers) {
+        if (report.samples > 0 && layer.activity.inputs.empty() && !layer.saturatedPairs) idle.push_back(layer.name);
+    }
+    if (!idle.empty())
+        report.notes.push_back(fmt::format("No sample takes the branch with these layers: {}.", fmt::join(idle, ", ")));
     return report;
 }
 

@@ -126,14 +126,14 @@ Tensor Tensor::joined(std::span<const Tensor> parts) {
     Shape shape = parts[0].shape();
     shape[0] *= std::ssize(parts);
     Tensor result(parts[0].type(), shape);
-    auto end = result.values<std::byte>().begin();
-    for (const Tensor& part : parts) end = std::ranges::copy(part.values<const std::byte>(), end).out;
+    char* end = result.values<char>().data();
+    for (const Tensor& part : parts) end = std::copy_n(part.values<const char>().data(), part.byteSize(), end);
     return result;
 }
 
 Tensor Tensor::copy() const {
     Tensor result(m_type, m_shape);
-    std::ranges::copy(values<const std::byte>(), result.values<std::byte>().begin());
+    std::copy_n(values<const char>().data(), byteSize(), result.values<char>().data());
     return result;
 }
 

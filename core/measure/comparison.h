@@ -60,6 +60,8 @@ struct LayerComparison {
     std::string op;
     bool runsInIntegers = false;
 
+    std::vector<std::string> parents; ///< the nearest layers upstream
+
     ErrorSums weights;
     Twin<Histogram> weightValues;
     Twin<BlockHistogram> weightBlocks;

@@ -93,12 +93,13 @@ LayerMeter::LayerMeter(const LayeredModel& reference, const Layer& layer, const 
       m_quantized(&quantized),
       m_integerLayer(quantized.layerNamed(twin.node->name)),
       m_atRest{layer.node->name, layer.op, asQuantizedNode(*twin.node).has_value()} {
+    for (const size_t parent : layer.parents) m_atRest.parents.push_back(reference.layers[parent].node->name);
     if (layer.hasWeights) measureWeights(reference);
     if (!withSamples || twin.inputs.size() != layer.inputs.size()) return;
 
     std::vector<Value> inputs;
     for (const Tap& input : twin.inputs) {
-        if (!input.format && isByte(quantized.index().typeOf(input.tensor))) return;
+        if (!input.format && isByte(codeTypeOf(quantized.index(), input.tensor))) return;
         if (std::ranges::count(inputs, input.tensor, &Value::name) == 0)
             inputs.push_back({input.tensor, typeOf(input)});
     }
@@ -172,7 +173,9 @@ void LayerMeter::observeReference(std::span<const Tensor> tensors, const Tensor&
     activity.outputValues.reference.add(evenSample(output.values<const float>(), activationsPlotted));
     activity.inputs.resize(inputs.size());
     for (size_t i = 0; i < std::min(inputs.size(), m_twin->inputs.size()); ++i) {
-        activity.inputs[i].merge(useOf(inputs[i], m_twin->inputs[i], m_twin->ownsQuantizer[i]));
+        // A product's input was measured as an earlier layer's output, unless its quantizer is new.
+        if (m_twin->ownsQuantizer[i] || !isProduct(m_layer->op))
+            activity.inputs[i].merge(useOf(inputs[i], m_twin->inputs[i], m_twin->ownsQuantizer[i]));
     }
     if (m_alone) measureLocal(inputs, output, mode, activity);
     if (!isProduct(m_layer->op)) return;

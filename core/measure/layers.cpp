@@ -85,16 +85,10 @@ private:
                std::ranges::all_of(node.inputs, isParameter);
     }
 
-    /// A MatMulInteger or ConvInteger is followed by a Cast, and a Mul by the product of its scales.
-    [[nodiscard]] const Node* rescalerOf(const Node& product) const {
-        const Node* cast = product.op.ends_with("Integer") ? m_index.soleConsumer(product.outputs[0]) : nullptr;
-        const Node* mul = cast != nullptr && cast->op == "Cast" ? m_index.soleConsumer(cast->outputs[0]) : nullptr;
-        return mul != nullptr && mul->op == "Mul" ? mul : nullptr;
-    }
-
     Tap followOutput(const Node& start, bool hasWeights) {
-        const Node* node = rescalerOf(start) != nullptr ? rescalerOf(start) : &start;
-        if (node != &start) m_absorbed.insert(m_index.soleConsumer(start.outputs[0]));
+        const std::optional<Rescaling> rescaling = rescalingOf(m_index, start);
+        const Node* node = rescaling ? rescaling->mul : &start;
+        if (rescaling) m_absorbed.insert(rescaling->cast);
         while (true) {
             m_absorbed.insert(node);
             const std::optional<QuantizedNode> quantized = asQuantizedNode(*node);
@@ -137,18 +131,6 @@ Tensor evaluate(const Model& model, const GraphIndex& index, const std::string& 
     return Session(*part, Optimisation::None).run({})[0];
 }
 
-/// The weight scale of a MatMulInteger or ConvInteger is the constant factor of the Mul that follows.
-std::string scaleAfter(const GraphIndex& index, const Node& product) {
-    const Node* cast = index.soleConsumer(product.outputs[0]);
-    const Node* rescaler = cast != nullptr ? index.soleConsumer(cast->outputs[0]) : nullptr;
-    if (rescaler == nullptr) return {};
-    for (const std::string& input : rescaler->inputs) {
-        const Node* scales = index.producer(input, "Mul");
-        if (scales != nullptr) return index.isFixed(scales->input(0)) ? scales->input(0) : scales->input(1);
-    }
-    return {};
-}
-
 } // namespace
 
 std::vector<Layer> findLayers(const GraphIndex& index) {
@@ -163,7 +145,8 @@ LayerWeights readWeights(const Model& model, const GraphIndex& index, const Laye
     if (!quantized) return {layout, layout.toRows(stored.convertedTo(DataType::Float32))};
 
     const QuantizedOperand& weights = quantized->operands[1];
-    const Tensor scale = value(weights.scale.empty() ? scaleAfter(index, *layer.node) : weights.scale);
+    const Tensor scale = value(weights.scale.empty() ? rescalingOf(index, *layer.node).value_or(Rescaling()).weightScale
+                                                     : weights.scale);
     return {layout, dequantized(layout.toRows(stored), scale ? scale : Tensor::scalar(1), value(weights.zeroPoint), 0)};
 }
 

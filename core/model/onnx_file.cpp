@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <onnx/checker.h>
 #include <onnx/defs/parser.h>
+#include <onnx/shape_inference/implementation.h>
 #include <onnx/version_converter/convert.h>
 
 #include <fstream>
@@ -45,6 +46,15 @@ Model adopt(onnx::ModelProto& proto, const Path& file) {
         tidy(model.graph);
         return model;
     });
+}
+
+/// Opset 11 gave Resize new defaults, and the converter does not write out the old ones.
+void keepOldResizeRules(Graph& graph) {
+    for (Node& node : graph.nodes) {
+        if (node.op != "Resize") continue;
+        node.attributes["coordinate_transformation_mode"] = std::string("asymmetric");
+        node.attributes["nearest_mode"] = std::string("floor");
+    }
 }
 
 } // namespace
@@ -115,6 +125,13 @@ void checkModel(const Model& model) {
     });
 }
 
+void inferTypes(Model& model) {
+    onnx::ModelProto proto = writeModel(model, {});
+    blaming(model.file, "its types are inconsistent", [&] { onnx::shape_inference::InferShapes(proto); });
+    Graph inferred = readModel(proto, model.file).graph;
+    forEachGraph(inferred, [&](Graph& scope) { model.graph.inferred.merge(scope.inferred); });
+}
+
 Model upgraded(const Model& model, int64_t opset) {
     if (model.opset() >= opset || model.opset() == 0) return model;
     return blaming(model.file, fmt::format("cannot upgrade it from opset {} to {}", model.opset(), opset), [&] {
@@ -125,6 +142,7 @@ Model upgraded(const Model& model, int64_t opset) {
             if (model.graph.constants.contains(input.name))
                 result.graph.constants[input.name] = model.graph.constants.at(input.name);
         }
+        if (model.opset() < 11) forEachGraph(result.graph, keepOldResizeRules);
         result.graph.outputs = model.graph.outputs;
         result.fileBytes = model.fileBytes;
         tidy(result.graph);

@@ -25,6 +25,9 @@ uint64_t savedSize(const Model& model);
 /// Throws with the onnx checker's objection, if it has one.
 void checkModel(const Model& model);
 
+/// Fills in the types and shapes of inner tensors, as far as onnx's inference gets.
+void inferTypes(Model& model);
+
 /// The model at this opset or a later one.
 Model upgraded(const Model& model, int64_t opset);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <limits>
+#include <set>
 
 namespace quantscope {
 namespace {
@@ -66,9 +67,33 @@ bool isProduct(std::string_view floatOp) {
     return floatOp == "Conv" || floatOp == "ConvTranspose" || floatOp == "MatMul" || floatOp == "Gemm";
 }
 
+bool movesValues(const Node& node) {
+    static const std::set<std::string_view> ops{"DepthToSpace", "Expand", "Flatten",   "Gather",       "MaxPool",
+                                                "Reshape",      "Resize", "Slice",     "SpaceToDepth", "Split",
+                                                "Squeeze",      "Tile",   "Transpose", "Unsqueeze"};
+    const bool overshoots = node.attribute<std::string>("mode", "") == "cubic";
+    return node.domain.empty() && ops.contains(node.op) && !overshoots &&
+           (node.op == "Split" || node.outputs.size() == 1);
+}
+
 QuantizedOperand operandOf(const Node& quantizer) {
     return {quantizer.op == "QuantizeLinear" ? quantizer.outputs[0] : quantizer.input(0), quantizer.input(1),
             quantizer.input(2)};
+}
+
+DataType codeTypeOf(const GraphIndex& index, const std::string& tensor) {
+    const Node* source = index.producer(tensor);
+    if (index.typeOf(tensor) != DataType::Undefined || source == nullptr) return index.typeOf(tensor);
+    if (source->op == "DynamicQuantizeLinear")
+        return tensor == source->outputs[1] ? DataType::Float32 : DataType::UInt8;
+    if (source->op == "QuantizeLinear") {
+        return source->input(2).empty()
+                   ? static_cast<DataType>(source->integer("output_dtype", static_cast<int64_t>(DataType::UInt8)))
+                   : codeTypeOf(index, source->input(2));
+    }
+    if (const std::optional<QuantizedNode> quantized = asQuantizedNode(*source))
+        return index.typeOf(quantized->output.zeroPoint);
+    return movesValues(*source) ? codeTypeOf(index, source->input(0)) : DataType::Undefined;
 }
 
 std::optional<Affine> affineOf(const GraphIndex& index, const QuantizedOperand& operand) {
@@ -76,10 +101,18 @@ std::optional<Affine> affineOf(const GraphIndex& index, const QuantizedOperand& 
     const Tensor* zero = index.constant(operand.zeroPoint);
     if (scale == nullptr || scale->size() != 1 || !isFloating(scale->type())) return std::nullopt;
     if (!operand.zeroPoint.empty() && (zero == nullptr || zero->size() != 1)) return std::nullopt;
-    const DataType type = zero != nullptr ? zero->type() : index.typeOf(operand.codes);
+    const DataType type = zero != nullptr ? zero->type() : codeTypeOf(index, operand.codes);
     if (!isByte(type)) return std::nullopt;
     return Affine{scale->toVector<float>()[0], zero != nullptr ? zero->toVector<int32_t>()[0] : 0,
                   CodeRange::ofBits(8, type == DataType::Int8)};
+}
+
+std::optional<Rescaling> rescalingOf(const GraphIndex& index, const Node& product) {
+    const Node* cast = product.op.ends_with("Integer") ? index.soleConsumer(product.outputs[0]) : nullptr;
+    const Node* mul = cast != nullptr && cast->op == "Cast" ? index.soleConsumer(cast->outputs[0]) : nullptr;
+    if (mul == nullptr || mul->op != "Mul") return std::nullopt;
+    const Node* scales = index.producer(mul->input(mul->input(0) == cast->outputs[0] ? 1 : 0), "Mul");
+    return Rescaling{cast, mul, scales == nullptr ? "" : scales->input(index.isFixed(scales->input(1)) ? 1 : 0)};
 }
 
 bool isQuantized(const Model& model) {

@@ -31,11 +31,26 @@ std::optional<QuantizedNode> asQuantizedNode(const Node& node);
 /// Conv, ConvTranspose, MatMul or Gemm.
 bool isProduct(std::string_view floatOp);
 
+/// Whether its results lie within the range of its first input, so that it can work on codes as they are.
+bool movesValues(const Node& node);
+
 /// The operand of a DequantizeLinear, or the result of a QuantizeLinear.
 QuantizedOperand operandOf(const Node& quantizer);
 
+/// The type of a tensor, found from the quantizer upstream where the graph does not say.
+DataType codeTypeOf(const GraphIndex& index, const std::string& tensor);
+
 /// The format of an operand, if its parameters are single constants and its codes are 8-bit integers.
 std::optional<Affine> affineOf(const GraphIndex& index, const QuantizedOperand& operand);
+
+/// How the int32 result of a MatMulInteger or ConvInteger becomes real: a Cast, then a Mul by the product of the
+/// scales.
+struct Rescaling {
+    const Node* cast;
+    const Node* mul;
+    std::string weightScale; ///< "" where the file holds only that product
+};
+std::optional<Rescaling> rescalingOf(const GraphIndex& index, const Node& product);
 
 /// Whether any node quantizes, dequantizes or computes on codes.
 bool isQuantized(const Model& model);

@@ -49,7 +49,14 @@ private:
                               input != m_plan.formats.end() ? std::optional(input->second) : std::nullopt,
                               scope.builder);
         }
-        if (!isInteger) return scope.builder.add(std::move(node));
+        if (!isInteger) {
+            // ONNX Runtime quantizes a float node between two quantizers on its own, unless something stands between.
+            const auto input = m_plan.placement.tensors.find(original.input(0));
+            const bool followsCodes = input != m_plan.placement.tensors.end() && input->second.isResult;
+            if (followsCodes && !m_plan.recipe.schemeFor(node.name).isStatic())
+                node.inputs[0] = scope.builder.apply("Sum", {node.input(0)}, node.input(0) + "_kept");
+            return scope.builder.add(std::move(node));
+        }
 
         for (size_t i = 0; i < dataInputCount(original); ++i) {
             const std::string& input = original.input(i);

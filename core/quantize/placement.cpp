@@ -15,23 +15,13 @@ bool computes(const Node& node) {
     return node.domain.empty() && ops.contains(node.op) && !node.attributes.contains("dilations");
 }
 
-/// Operators whose results lie within the range of their first input.
-bool moves(const Node& node) {
-    static const std::set<std::string_view> ops{"DepthToSpace", "Expand", "Flatten",   "Gather",       "MaxPool",
-                                                "Reshape",      "Resize", "Slice",     "SpaceToDepth", "Split",
-                                                "Squeeze",      "Tile",   "Transpose", "Unsqueeze"};
-    const bool overshoots = node.attribute<std::string>("mode", "") == "cubic";
-    return node.domain.empty() && ops.contains(node.op) && !overshoots &&
-           (node.op == "Split" || node.outputs.size() == 1);
-}
-
 std::span<const std::string> dataInputs(const Node& node) {
     return std::span(node.inputs).first(dataInputCount(node));
 }
 
 /// The Relu or Clip that alone reads a node's output.
 const Node* activationAfter(const GraphIndex& index, const Node& node) {
-    const Node* next = moves(node) ? nullptr : index.soleConsumer(node.outputs[0]);
+    const Node* next = movesValues(node) ? nullptr : index.soleConsumer(node.outputs[0]);
     return next != nullptr && clampOf(index, *next) ? next : nullptr;
 }
 
@@ -44,8 +34,11 @@ std::span<const std::string> resultsOf(const GraphIndex& index, const Node& node
 
 bool isQuantizableProduct(const GraphIndex& index, const Node& node) {
     if (!node.domain.empty() || !isProduct(node.op) || index.isFixed(node.outputs[0])) return false;
-    const auto isFloat = [&](const std::string& input) { return index.typeOf(input) == DataType::Float32; };
-    return std::ranges::any_of(dataInputs(node), isFloat);
+    // Inference stops at an operator that onnx does not know, and products of anything but float are rare.
+    const auto mayBeFloat = [&](const std::string& input) {
+        return index.typeOf(input) == DataType::Float32 || index.typeOf(input) == DataType::Undefined;
+    };
+    return node.inputs.size() >= 2 && std::ranges::all_of(dataInputs(node), mayBeFloat);
 }
 
 size_t dataInputCount(const Node& node) {
@@ -68,7 +61,8 @@ Placement::Placement(const GraphIndex& index, const Recipe& recipe) {
     std::vector<const Node*> candidates;
     for (const Node* node : index.nodes()) {
         const auto isReachable = [&](const std::string& input) { return reachable.contains(input); };
-        const bool follows = (computes(*node) || moves(*node)) && std::ranges::all_of(dataInputs(*node), isReachable);
+        const bool follows =
+            (computes(*node) || movesValues(*node)) && std::ranges::all_of(dataInputs(*node), isReachable);
         if (!follows && !integerNodes.contains(node)) continue;
         schemes[node] = recipe.schemeFor(node->name);
         if (follows && !schemes[node].isStatic()) continue;
@@ -95,7 +89,7 @@ Placement::Placement(const GraphIndex& index, const Recipe& recipe) {
         }
         for (const std::string& result : writesCodes ? results : results.first(0)) {
             QuantizedTensor& tensor = tensors[result];
-            tensor = {schemes[&node], true, activationAfter(index, node), moves(node) ? node.input(0) : "",
+            tensor = {schemes[&node], true, activationAfter(index, node), movesValues(node) ? node.input(0) : "",
                       tensor.joinedInto};
         }
     }

@@ -29,7 +29,7 @@ public:
             Node node = source;
             std::ranges::transform(source.bodies, node.bodies.begin(),
                                    [&](const Graph& body) { return rewrite(body); });
-            write(std::move(node), builder);
+            write(source, std::move(node), builder);
         }
         for (const Value& output : graph.outputs) {
             if (m_real.contains(output.name))
@@ -40,9 +40,18 @@ public:
     }
 
 private:
-    void write(Node node, GraphBuilder& builder) {
-        if (const std::optional<QuantizedNode> quantized = asQuantizedNode(node))
+    void write(const Node& source, Node node, GraphBuilder& builder) {
+        if (std::optional<QuantizedNode> quantized = asQuantizedNode(node)) {
+            if (const std::optional<Rescaling> rescaling = rescalingOf(m_index, source)) {
+                if (rescaling->weightScale.empty())
+                    throw std::runtime_error("'" + node.name +
+                                             "' has no weight scale; give its float twin with --against");
+                quantized->operands[1].scale = rescaling->weightScale;
+                m_skipped[rescaling->mul] = rescaling->cast->outputs[0];
+            }
             return writeFloatTwin(std::move(node), *quantized, builder);
+        }
+        if (m_skipped.contains(&source)) return builder.add({"Identity", {m_skipped[&source]}, node.outputs});
         if (node.op == "QuantizeLinear") return writeClamp(node.input(0), operandOf(node), builder);
         if (node.op == "DequantizeLinear") {
             return builder.add(
@@ -50,12 +59,7 @@ private:
                  {real(operandOf(node), node.integer("axis", 1), builder, node.integer("block_size", 0))},
                  node.outputs});
         }
-        if (node.op ==
-            "DynamicQuantizeLinear") { // with a scale of one, the Mul by the scales after the product stays right
-            m_real.insert(node.outputs[0]);
-            builder.add({"Identity", {node.input(0)}, {node.outputs[0]}});
-            return builder.add({"Identity", {builder.constant("one", Tensor::scalar(1))}, {node.outputs[1]}});
-        }
+        if (node.op == "DynamicQuantizeLinear") return writeClamp(node.input(0), {node.outputs[0]}, builder);
         if (m_real.contains(node.input(0)) && node.op != "Shape")
             m_real.insert(node.outputs.begin(), node.outputs.end());
         builder.add(std::move(node));
@@ -119,6 +123,7 @@ private:
     GraphIndex m_index;
     NameSource m_names;
     std::set<std::string> m_real;
+    std::map<const Node*, std::string> m_skipped; ///< each Mul by scales, and the tensor that is now real without it
 };
 
 } // namespace

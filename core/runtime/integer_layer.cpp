@@ -98,7 +98,7 @@ IntegerLayer::IntegerLayer(const Node& node, const GraphIndex& index, const Targ
     const bool isStack = stored != nullptr && m_parts.floatOp != "Conv" && stored->shape().size() > 2;
     if (stored == nullptr || isStack || (zeroPoints == nullptr && !weights.zeroPoint.empty())) return;
     const QuantizedOperand& input = m_parts.operands[0];
-    m_signedInput = index.typeOf(input.zeroPoint.empty() ? input.codes : input.zeroPoint) == DataType::Int8;
+    m_signedInput = codeTypeOf(index, input.zeroPoint.empty() ? input.codes : input.zeroPoint) == DataType::Int8;
     m_weights = pack(*stored, zeroPoints != nullptr ? *zeroPoints : Tensor(), !m_signedInput);
 }
 

@@ -24,6 +24,7 @@ Model normalised(const Model& model) {
         for (Node& node : graph.nodes) node.name = node.name.substr(0, node.name.find("/MatMulAddFusion"));
     });
     tidy(result.graph);
+    inferTypes(result);
     return result;
 }
 

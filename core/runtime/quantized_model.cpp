@@ -21,7 +21,7 @@ QuantizedModel::QuantizedModel(const Model& model, const Target& target, bool co
     for (const Node* node : m_index.nodes()) {
         if (IntegerLayer::canRun(*node)) products.push_back(node);
         // ONNX Runtime pools bytes quickly only with channels last, and our convolutions keep them first.
-        if (node->op == "MaxPool" && node->outputs.size() == 1 && isByte(m_index.typeOf(node->input(0))))
+        if (node->op == "MaxPool" && node->outputs.size() == 1 && isByte(codeTypeOf(m_index, node->input(0))))
             m_pools.push_back(node);
     }
     mapReduce(
@@ -49,7 +49,7 @@ Model QuantizedModel::lowered(Model model) const {
             const auto id = static_cast<int64_t>(m_ids.at(node.name));
             node = id < std::ssize(m_layers)
                        ? m_layers[id].asHostNode(id)
-                       : hostNode(id, node.inputs, node.outputs[0], m_index.typeOf(node.input(0)));
+                       : hostNode(id, node.inputs, node.outputs[0], codeTypeOf(m_index, node.input(0)));
         }
     });
     removeUnused(model.graph);

@@ -52,7 +52,7 @@ private:
     std::shared_ptr<State> m_state;
 };
 
-/// The graph that ONNX Runtime makes of a model, with what it inferred about each tensor. On x86 it turns int8
+/// The graph that ONNX Runtime makes of a model. On x86 it turns int8
 /// activations into uint8, unless `keepSigned` is set.
 Model optimised(const Model& model, Optimisation optimisation, bool keepSigned = false);
 

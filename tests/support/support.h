@@ -83,7 +83,7 @@ struct Outcome {
 /// Runs a program with no display. A name with no folder is one of ours.
 Outcome runProgram(const Path& program, const std::vector<std::string>& arguments);
 
-inline Outcome quantscope(const std::vector<std::string>& arguments) {
+inline Outcome run(const std::vector<std::string>& arguments) {
     return runProgram("quantscope", arguments);
 }
 

@@ -1,0 +1,5 @@
+find_package(dnnl CONFIG QUIET)
+if(dnnl_FOUND)
+    add_executable(kernel_benchmark EXCLUDE_FROM_ALL kernel_benchmark.cpp onednn_peer.cpp workloads.cpp)
+    target_link_libraries(kernel_benchmark PRIVATE quantscope_core DNNL::dnnl)
+endif()
