@@ -38,7 +38,8 @@ public:
           m_starts(m_shape.outChannels) {
         for (int64_t filter = 0; filter < m_shape.outChannels; ++filter) {
             const int64_t bias = stage.bias.empty() ? 0 : stage.bias[filter];
-            m_starts[filter] = static_cast<int32_t>(bias - int64_t{m_zero} * filters.sums[filter]);
+            const int64_t midpoint = isDirect() ? 0 : filters.midpoints[filter];
+            m_starts[filter] = static_cast<int32_t>(bias + midpoint - int64_t{m_zero} * filters.sums[filter]);
         }
     }
 
@@ -139,7 +140,8 @@ private:
                 readable(strip.memory, strip.start + m_window.offset(tap), strip.length, spare + tap * strip.length);
         }
         space.taps.back() = space.taps[taps - 1]; // an odd last tap is paired with a weight of zero
-        const auto kernel = strip.masks != nullptr ? convolveChannel<true> : convolveChannel<false>;
+        const auto kernel = forMasking(strip, convolveChannel<Masking::None>, convolveChannel<Masking::Zeros>,
+                                       convolveChannel<Masking::Padding>);
         kernel(strip, space.taps, &m_filters.wideWeights[channel * space.taps.size()], m_starts[channel],
                *m_stage.requantizer, channel, static_cast<uint8_t*>(m_output) + outputAt,
                room); // NOLINT(*-optional-access)
@@ -148,21 +150,23 @@ private:
     void dense(const Strip& strip, const std::vector<int64_t>& offsets, int64_t group, int64_t firstRow, int64_t endRow,
                int64_t outputAt, Workspace& space) const {
         uint8_t* const panel = space.panel.values<uint8_t>().data();
-        (strip.masks != nullptr ? packPanel<true> : packPanel<false>)(strip, m_filters, offsets.data(), panel);
+        const auto pack =
+            forMasking(strip, packPanel<Masking::None>, packPanel<Masking::Zeros>, packPanel<Masking::Padding>);
+        pack(strip, m_filters, offsets.data(), panel);
 
         // Lanes past the strip's end hold junk, which is never stored or counted.
         HWY_ALIGN std::array<int32_t, blockRows * longestStrip> sums; // NOLINT(*-member-init)
         HWY_ALIGN std::array<int32_t, longestStrip> inputSums;        // NOLINT(*-member-init)
         if (!m_filters.zeroPoints.empty()) {
             const int32_t start = 0;
-            multiplyPanel(panel, strip.pixels, m_filters.ones.data(), m_places, 1, &start, inputSums.data());
+            multiplyPanel(panel, strip.pixels, m_filters.ones(), 1, &start, inputSums.data());
         }
         const int64_t groupFilters = m_shape.groupFilters();
         for (int64_t block = firstRow; block < std::min(endRow, groupFilters); block += blockRows) {
             const int64_t rows = std::min(blockRows, groupFilters - block);
             const int64_t firstFilter = group * groupFilters + block;
-            multiplyPanel(panel, strip.pixels, &m_filters.quads[m_filters.quadsOf(group, block)], m_places, rows,
-                          &m_starts[firstFilter], sums.data());
+            multiplyPanel(panel, strip.pixels, m_filters.block(group, block), rows, &m_starts[firstFilter],
+                          sums.data());
             for (int64_t row = 0; row < rows; ++row) {
                 int32_t* const rowSums = &sums[row * longestStrip];
                 correct(strip, firstFilter + row, inputSums.data(), rowSums, space);
@@ -173,12 +177,14 @@ private:
 
     HWY_INLINE void correct(const Strip& strip, int64_t filter, const int32_t* inputSums, int32_t* sums,
                             Workspace& space) const {
-        if (!m_filters.riskyPairs[filter].empty()) {
-            const bool clamps = m_saturation.clamps && m_filters.pairing != Pairing::None;
+        if (!m_filters.listed[filter].empty()) {
+            // Pairs that could clamp are listed first, so the first one tells whether there is anything to count.
+            const auto [first, second] = m_filters.listed[filter][0].weights;
+            auto add = m_saturation.clamps ? addListedPairs<PairSums::ClampedAndCounted>
+                                           : addListedPairs<PairSums::ExactAndCounted>;
+            if (m_filters.pairing == Pairing::None || !isRisky(first, second)) add = addListedPairs<PairSums::Exact>;
             const uint64_t saturated =
-                (clamps ? addRiskyPairs<true> : addRiskyPairs<false>)(space.panel.values<uint8_t>().data(),
-                                                                      strip.pixels, m_places,
-                                                                      m_filters.riskyPairs[filter], sums);
+                add(space.panel.values<uint8_t>().data(), strip.pixels, m_places, m_filters.listed[filter], sums);
             if (!space.saturated.empty()) space.saturated[filter] += saturated;
         }
         if (!m_filters.zeroPoints.empty())

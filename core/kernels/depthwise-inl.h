@@ -16,10 +16,10 @@ HWY_BEFORE_NAMESPACE();
 namespace quantscope::HWY_NAMESPACE {
 
 /// `taps` points at each tap's inputs, and has an even length. `room` is how many bytes of `codes` may be written.
-template <bool Masked>
-HWY_INLINE void convolveChannel(const Strip& strip, std::span<const uint8_t* const> taps, const int16_t* weights,
-                                int32_t start, const Requantizer& requantizer, int64_t channel,
-                                uint8_t* HWY_RESTRICT codes, int64_t room) {
+template <Masking Mode>
+HWY_FLATTEN void convolveChannel(const Strip& strip, std::span<const uint8_t* const> taps, const int16_t* weights,
+                                 int32_t start, const Requantizer& requantizer, int64_t channel,
+                                 uint8_t* HWY_RESTRICT codes, int64_t room) {
     const int64_t length = strip.length;
     const uint8_t* const masks = strip.masks;
     const Bytes padding = hn::Set(bytes, strip.padding);
@@ -27,24 +27,24 @@ HWY_INLINE void convolveChannel(const Strip& strip, std::span<const uint8_t* con
     const Bytes zero = hn::Zero(bytes);
     withScaling(requantizer, channel, [&](const auto& scale) HWY_ATTR {
         for (int64_t pixel = 0; pixel < length; pixel += tile) {
-            std::array<Ints, 4> totals;
-            totals.fill(hn::Set(ints, start));
+            const Ints bias = hn::Set(ints, start);
+            std::array totals{bias, bias, bias, bias};
             for (int64_t tap = 0; tap < std::ssize(taps); tap += 2) {
-                const auto load = [&](int64_t i) HWY_ATTR {
-                    return loadTap<Masked>(taps[i], Masked ? masks + i * length : nullptr, pixel, padding);
-                };
+                const auto load = [&](int64_t i)
+                                      HWY_ATTR { return loadTap<Mode>(taps[i], masks, i * length, pixel, padding); };
                 const Shorts pair = hn::BitCast(shorts, broadcastWord(weights + tap));
-                const auto times = [&](Bytes wide) HWY_ATTR {
-                    return hn::WidenMulPairwiseAdd(ints, hn::BitCast(shorts, wide), pair);
+                const auto add = [&](size_t i, Bytes wide) HWY_ATTR {
+                    totals[i] =
+                        inOneRegister(totals[i] + hn::WidenMulPairwiseAdd(ints, hn::BitCast(shorts, wide), pair));
                 };
                 const Bytes first = load(tap);
                 const Bytes second = load(tap + 1);
                 const Bytes lower = hn::InterleaveLower(bytes, first, second);
                 const Bytes upper = hn::InterleaveUpper(bytes, first, second);
-                totals[0] += times(hn::InterleaveLower(bytes, lower, zero));
-                totals[1] += times(hn::InterleaveUpper(bytes, lower, zero));
-                totals[2] += times(hn::InterleaveLower(bytes, upper, zero));
-                totals[3] += times(hn::InterleaveUpper(bytes, upper, zero));
+                add(0, hn::InterleaveLower(bytes, lower, zero));
+                add(1, hn::InterleaveUpper(bytes, lower, zero));
+                add(2, hn::InterleaveLower(bytes, upper, zero));
+                add(3, hn::InterleaveUpper(bytes, upper, zero));
             }
             // Interleaving and demoting both work within 128-bit blocks, so one undoes the other's order.
             const Shorts lower = hn::ReorderDemote2To(shorts, scale(totals[0]), scale(totals[1]));

@@ -110,11 +110,22 @@ struct Strip {
     uint8_t padding;
 };
 
-template <bool Masked>
-HWY_INLINE Bytes loadTap(const uint8_t* values, const uint8_t* mask, int64_t pixel, Bytes padding) {
+/// After a Relu, padding is code 0, and masking takes one instruction.
+enum class Masking : std::uint8_t { None, Zeros, Padding };
+
+/// Picks, of three forms of a kernel in the order of Masking, the one for this strip.
+template <class Kernel>
+Kernel forMasking(const Strip& strip, Kernel none, Kernel zeros, Kernel padding) {
+    return strip.masks == nullptr ? none : strip.padding == 0 ? zeros : padding;
+}
+
+template <Masking Mode>
+HWY_INLINE Bytes loadTap(const uint8_t* values, const uint8_t* masks, int64_t maskOffset, int64_t pixel,
+                         Bytes padding) {
     const Bytes loaded = hn::LoadU(bytes, values + pixel);
-    if constexpr (Masked) return hn::IfVecThenElse(hn::LoadU(bytes, mask + pixel), loaded, padding);
-    return loaded;
+    if constexpr (Mode == Masking::None) return loaded;
+    const Bytes mask = hn::LoadU(bytes, masks + maskOffset + pixel);
+    return Mode == Masking::Zeros ? loaded & mask : hn::IfVecThenElse(mask, loaded, padding);
 }
 
 } // namespace quantscope::HWY_NAMESPACE

@@ -42,8 +42,8 @@ HWY_INLINE void withScaling(const Requantizer& requantizer, int64_t channel, con
 }
 
 /// `sums` must be readable up to a whole number of tiles.
-HWY_INLINE void requantizeTiles(const int32_t* HWY_RESTRICT sums, int64_t count, const Requantizer& requantizer,
-                                int64_t channel, uint8_t* HWY_RESTRICT codes) {
+HWY_FLATTEN inline void requantizeTiles(const int32_t* HWY_RESTRICT sums, int64_t count, const Requantizer& requantizer,
+                                        int64_t channel, uint8_t* HWY_RESTRICT codes) {
     const Bytes sign = signFlip(requantizer.isSigned);
     withScaling(requantizer, channel, [&](const auto& scale) HWY_ATTR {
         for (int64_t i = 0; i < count; i += tile) {

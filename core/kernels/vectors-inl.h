@@ -31,6 +31,15 @@ using Floats = hn::Vec<hn::ScalableTag<float>>;
 inline constexpr int64_t lanes = hn::MaxLanes(ints);
 inline constexpr int64_t tile = hn::MaxLanes(bytes);
 
+/// For a running sum. GCC otherwise keeps it twice, under two element types, which fills a loop with moves.
+template <class Vector>
+HWY_INLINE Vector inOneRegister(Vector sum) {
+#if HWY_ARCH_X86 && HWY_COMPILER_GCC_ACTUAL
+    asm("" : "+v"(sum.raw));
+#endif
+    return sum;
+}
+
 /// Signed codes are handled as unsigned ones, 128 higher. XOR with this converts either way.
 HWY_INLINE Bytes signFlip(bool isSigned) {
     return hn::Set(bytes, isSigned ? 0x80 : 0);

@@ -95,7 +95,11 @@ LayerMeter::LayerMeter(const LayeredModel& reference, const Layer& layer, const 
       m_atRest{layer.node->name, layer.op, asQuantizedNode(*twin.node).has_value()} {
     for (const size_t parent : layer.parents) m_atRest.parents.push_back(reference.layers[parent].node->name);
     if (layer.hasWeights) measureWeights(reference);
-    if (!withSamples || twin.inputs.size() != layer.inputs.size()) return;
+    // A Concat of codes in its own format only copies them. It has no local error, and clips nothing.
+    m_onlyCopies = layer.op == "Concat" && std::ranges::all_of(twin.inputs, [&](const Tap& input) {
+                       return input.format == twin.output.format;
+                   });
+    if (!withSamples || m_onlyCopies || twin.inputs.size() != layer.inputs.size()) return;
 
     std::vector<Value> inputs;
     for (const Tap& input : twin.inputs) {
@@ -168,7 +172,7 @@ void LayerMeter::observeReference(std::span<const Tensor> tensors, const Tensor&
         !std::ranges::all_of(tensors, [](const Tensor& tensor) { return tensor.type() == DataType::Float32; }))
         return;
 
-    activity.output.merge(useOf(output, m_twin->output, true));
+    activity.output.merge(m_onlyCopies ? QuantizerUse{m_twin->output.format} : useOf(output, m_twin->output, true));
     activity.cumulative.merge(errorAgainst(output, twinOutput, m_twin->output));
     activity.outputValues.reference.add(evenSample(output.values<const float>(), activationsPlotted));
     activity.inputs.resize(inputs.size());

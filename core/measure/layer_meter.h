@@ -43,6 +43,7 @@ private:
     std::optional<size_t> m_integerLayer;
     std::optional<Session> m_alone; ///< the twin, cut out of its model
     int64_t m_depth = 0;
+    bool m_onlyCopies = false;
     LayerComparison m_atRest;
 };
 

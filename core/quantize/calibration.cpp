@@ -1,25 +1,15 @@
 #include "core/quantize/calibration.h"
 
+#include <algorithm>
+
 #include "core/base/parallel.h"
-#include "core/model/graph_index.h"
 #include "core/runtime/session.h"
 
 namespace quantscope {
+namespace {
 
-void calibrate(const Model& model, const std::set<std::string>& tensors, const Dataset& data, Calibration& calibration,
-               const Progress& progress) {
-    std::vector<Probe> probes;
-    std::set<std::string> left = tensors;
-    const auto watch = [&](const std::string& tensor) {
-        if (left.erase(tensor) > 0 && !calibration.tensors.contains(tensor))
-            probes.push_back({std::ssize(probes), {tensor}});
-    };
-    forEachNode(model.graph, [&](const Node& node, const Graph&) {
-        for (const std::string& input : node.inputs) watch(input);
-        for (const std::string& output : node.outputs) watch(output);
-    });
-    if (probes.empty()) return;
-
+void observe(const Model& model, const std::vector<Probe>& probes, const Dataset& data, Calibration& calibration,
+             const Progress& progress) {
     progress.report("Calibrating", 0, data.size());
     Model probed = model;
     addProbes(probed.graph, probes);
@@ -42,6 +32,34 @@ void calibrate(const Model& model, const std::set<std::string>& tensors, const D
         });
     for (const Probe& probe : probes) calibration.tensors.emplace(probe.tensors[0], std::move(totals[probe.id]));
     calibration.samples = data.items();
+}
+
+} // namespace
+
+void calibrate(const Model& model, const std::set<std::string>& tensors, const Dataset& data, Calibration& calibration,
+               const Progress& progress) {
+    std::vector<Probe> probes;
+    std::vector<const Node*> joins; // a Concat's histogram is the sum of its inputs', so it needs no probe
+    std::set<std::string> left = tensors;
+    const auto isNew = [&](const std::string& tensor) {
+        return left.erase(tensor) > 0 && !calibration.tensors.contains(tensor);
+    };
+    forEachNode(model.graph, [&](const Node& node, const Graph&) {
+        const auto isWatched = [&](const std::string& input) { return tensors.contains(input); };
+        if (node.op == "Concat" && std::ranges::all_of(node.inputs, isWatched) && isNew(node.outputs[0]))
+            joins.push_back(&node);
+        for (const auto* names : {&node.inputs, &node.outputs}) {
+            for (const std::string& tensor : *names) {
+                if (isNew(tensor)) probes.push_back({std::ssize(probes), {tensor}});
+            }
+        }
+    });
+    if (!probes.empty()) observe(model, probes, data, calibration, progress);
+    for (const Node* join : joins) {
+        Histogram joined(Calibration::resolutionBits);
+        for (const std::string& input : join->inputs) joined.merge(calibration.tensors.at(input));
+        calibration.tensors.emplace(join->outputs[0], std::move(joined));
+    }
 }
 
 } // namespace quantscope

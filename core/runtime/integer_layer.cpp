@@ -244,10 +244,7 @@ void IntegerLayer::compute(size_t id, Activations input, const Weights& weights,
 
 std::optional<uint64_t> IntegerLayer::riskyPairs() const {
     if (!m_weights) return std::nullopt;
-    if (pairing() == Pairing::None) return 0;
-    const auto& lists = m_weights->packed.riskyPairs;
-    return std::transform_reduce(lists.begin(), lists.end(), uint64_t{0}, std::plus(),
-                                 [](const auto& list) { return list.size(); });
+    return m_weights->packed.riskyPairs();
 }
 
 std::optional<double> IntegerLayer::headroomBits() const {

@@ -46,8 +46,7 @@ Tensor safeWeights(const Workload& workload) {
 /// Convolutions have channels first, as they do in our graphs.
 double ourSeconds(const Workload& workload, const Tensor& weights, Pairing pairing, int threads) {
     const int64_t out = workload.shape.outChannels;
-    Activations input{.zeroPoint = 3,
-                      .axes = workload.axes,
+    Activations input{.axes = workload.axes,
                       .layout = workload.isMatrixProduct() ? Layout::ChannelsLast : Layout::ChannelsFirst};
     const Tensor x = noise({workload.inChannels(), input.inputPixels()});
     const Tensor y(DataType::UInt8, {out, input.outputPixels()});
@@ -75,7 +74,7 @@ double onnxRuntimeSeconds(const Workload& workload, const Tensor& weights) {
                 .opsets = {{"", 13}, {microsoftDomain, 1}}};
     NameSource names;
     GraphBuilder builder(model.graph, names);
-    const auto [scale, zero] = builder.parameters("x", std::array{Affine{0.02F, 3}});
+    const auto [scale, zero] = builder.parameters("x", std::array{Affine{0.02F}});
     const auto [weightScale, weightZero] =
         builder.parameters("w", std::vector(shape.outChannels, Affine{1e-3F, 0, CodeRange::ofBits(8, true)}));
     const std::string w = builder.constant(

@@ -11,7 +11,8 @@
 
 namespace quantscope::benchmark {
 
-/// One uint8 by int8 layer with per-channel scales, at batch 1. With one axis it is a matrix product.
+/// One uint8 by int8 layer with per-channel scales and zero points of 0, at batch 1. With one axis it is a matrix
+/// product.
 struct Workload {
     std::string family;
     std::vector<Axis> axes;

@@ -66,7 +66,7 @@ Problem draw(unsigned seed, bool isLarge) {
     problem.x = random.bytes(anyType(), {input.batch, shape.groups * shape.groupChannels, input.inputPixels()});
     problem.w = random.bytes(anyType(), {shape.outChannels, shape.depth()});
     input.codes = codesOf(problem.x);
-    input.zeroPoint = anyCode(input.codes.isSigned);
+    input.zeroPoint = seed % 3 == 0 ? 0 : anyCode(input.codes.isSigned);
     problem.filters.codes = codesOf(problem.w);
     problem.pairing = static_cast<Pairing>(random.between(0, 2));
     problem.clamps = random.coin();
