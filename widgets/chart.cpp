@@ -129,7 +129,7 @@ Chart amaxHistogram(const LayerComparison& layer, Operand operand) {
     Chart chart = layerChart(layer, operand, operand == Operand::Weights ? "Weight block amax" : "Input block amax");
     chart.xTitle = "largest magnitude in a block";
     chart.yTitle = "% of blocks";
-    chart.xScale = Chart::Scale::Logarithmic;
+    chart.xScale = Chart::Scale::Octaves;
     const Twin<BlockHistogram>& blocks = blocksOf(layer, operand);
     chart.series = {histogram(amaxBinsOf(blocks.reference), false, percent),
                     histogram(amaxBinsOf(blocks.quantized), true, percent)};
@@ -149,7 +149,7 @@ Chart e8m0Histogram(const LayerComparison& layer, Operand operand) {
     chart.xScale = Chart::Scale::Whole;
     const auto bars = [](const BlockHistogram& blocks, Series series) {
         const double all = total(blocks.amaxCounts());
-        const auto counts = blocks.e8m0Counts();
+        const auto& counts = blocks.e8m0Counts();
         for (const auto& [code, count] : counts) {
             const double share = 100 * static_cast<double>(count) / all;
             if (code == 0 && counts.size() > 1) { // far from the others, it would squeeze them into a corner
@@ -178,6 +178,24 @@ Chart saturationByChannel(const LayerComparison& layer) {
             .xScale = Chart::Scale::Whole,
             .series = {series},
             .whyEmpty = "No pair saturates in this layer."};
+}
+
+Chart errorByBlockSize(const std::vector<FormatFigures>& formats) {
+    Chart chart{.title = "Error by block size",
+                .xTitle = "weights in a block",
+                .yTitle = "SQNR (dB)",
+                .xScale = Chart::Scale::Octaves,
+                .whyEmpty = "No weights are selected."};
+    constexpr std::array colours{blue, sky, green, orange, red, purple};
+    for (size_t i = 0; i < formats.size(); ++i) {
+        Series series{toQt(blockFormats.at(i).name), Kind::Line, colours[chart.series.size() % colours.size()]};
+        for (const auto& [size, sums] : formats[i].byBlockSize) {
+            series.x << static_cast<double>(size);
+            series.y << sums.sqnrDb();
+        }
+        if (!series.x.isEmpty()) chart.series << series;
+    }
+    return chart;
 }
 
 } // namespace quantscope

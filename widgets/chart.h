@@ -26,7 +26,7 @@ struct Series {
 };
 
 struct Chart {
-    enum class Scale : std::uint8_t { Linear, Whole, Logarithmic };
+    enum class Scale : std::uint8_t { Linear, Whole, Logarithmic, Octaves };
 
     QString title;
     QString xTitle;
@@ -52,5 +52,8 @@ Chart valueHistogram(const LayerComparison& layer, Operand operand);
 Chart amaxHistogram(const LayerComparison& layer, Operand operand);
 Chart e8m0Histogram(const LayerComparison& layer, Operand operand);
 Chart saturationByChannel(const LayerComparison& layer);
+
+/// Of a survey's figures, in the order of blockFormats.
+Chart errorByBlockSize(const std::vector<FormatFigures>& formats);
 
 } // namespace quantscope

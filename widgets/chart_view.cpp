@@ -18,13 +18,21 @@ namespace {
 
 using Scale = Chart::Scale;
 
+bool isLogarithmic(Scale scale) {
+    return scale == Scale::Logarithmic || scale == Scale::Octaves;
+}
+
 void setScale(QCPAxis* axis, Scale scale, const QString& title) {
     axis->setLabel(title);
-    axis->setScaleType(scale == Scale::Logarithmic ? QCPAxis::stLogarithmic : QCPAxis::stLinear);
+    axis->setScaleType(isLogarithmic(scale) ? QCPAxis::stLogarithmic : QCPAxis::stLinear);
     axis->setNumberFormat("g");
-    axis->setNumberPrecision(scale == Scale::Logarithmic ? 3 : 5);
+    axis->setNumberPrecision(isLogarithmic(scale) ? 3 : 5);
     axis->setSubTicks(false);
-    if (scale == Scale::Logarithmic) return axis->setTicker(QSharedPointer<QCPAxisTickerLog>::create());
+    if (isLogarithmic(scale)) {
+        const auto powers = QSharedPointer<QCPAxisTickerLog>::create();
+        powers->setLogBase(scale == Scale::Octaves ? 2 : 10);
+        return axis->setTicker(powers);
+    }
     if (scale == Scale::Linear) return axis->setTicker(QSharedPointer<QCPAxisTicker>::create());
     const auto whole = QSharedPointer<QCPAxisTickerFixed>::create();
     whole->setScaleStrategy(QCPAxisTickerFixed::ssMultiples);
@@ -33,11 +41,12 @@ void setScale(QCPAxis* axis, Scale scale, const QString& title) {
 
 /// Never of zero width, which QCustomPlot would ignore, leaving the last chart's range.
 QCPRange padded(QVector<double> values, Scale scale, bool fromZero) {
-    if (scale == Scale::Logarithmic) values.removeIf([](double value) { return value <= 0; });
+    if (isLogarithmic(scale)) values.removeIf([](double value) { return value <= 0; });
     if (values.isEmpty()) return {1, 10};
     const auto [low, high] = std::ranges::minmax(values);
-    if (scale == Scale::Logarithmic) {
-        const double margin = std::max(2.0, std::sqrt(12 * low / high)); // at least one power of ten, to carry a label
+    if (isLogarithmic(scale)) { // wide enough for two powers to carry labels
+        const double margin =
+            std::max(scale == Scale::Octaves ? 1.15 : 2, std::sqrt((scale == Scale::Octaves ? 4.2 : 12) * low / high));
         return {low / margin, high * margin};
     }
     const double margin = std::max({0.04 * (high - low), scale == Scale::Whole ? 0.7 : 0.0,

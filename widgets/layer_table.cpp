@@ -75,7 +75,7 @@ QVariant LayerModel::headerData(int section, Qt::Orientation orientation, int ro
         return role == Qt::DisplayRole ? std::array{tr("#"), tr("Layer"), tr("Op")}[section] : QVariant();
     const Column& column = layerColumns()[section - firstFigure];
     if (role == Qt::ToolTipRole) return plainToolTip(toQt(column.meaning));
-    return role == Qt::DisplayRole ? toQt(column.title) : QVariant();
+    return role == Qt::DisplayRole ? toQt(column.title).replace(' ', '\n') : QVariant();
 }
 
 LayerTable::LayerTable(QWidget* parent)
@@ -112,6 +112,12 @@ void LayerTable::display(const std::shared_ptr<const Report>& report) {
         setColumnHidden(LayerModel::firstFigure + static_cast<int>(i), std::ranges::none_of(report->layers, applies));
     }
     resizeColumnsToContents();
+    for (int column = LayerModel::firstFigure; column < m_model->columnCount({});
+         ++column) { // without room for a sort arrow in each
+        const int title =
+            fontMetrics().size(0, m_model->headerData(column, Qt::Horizontal, Qt::DisplayRole).toString()).width();
+        setColumnWidth(column, std::max(sizeHintForColumn(column), title) + 16);
+    }
     for (const auto& [column, letters] : {std::pair{LayerModel::nameColumn, 28}, {LayerModel::nameColumn + 1, 10}}) {
         setColumnWidth(column, std::min(columnWidth(column), letters * fontMetrics().averageCharWidth()));
     }

@@ -36,6 +36,25 @@ QString layerTable(const Report& report) {
     return html + "</table>\n";
 }
 
+QString surveyHtml(const Report& report) {
+    QString html = "<h2>SQNR in dB</h2><table><tr><th>Layer";
+    for (const BlockFormat& format : blockFormats) html += "<th class=n>" + toQt(format.name);
+    LayerComparison whole{.name = "All weights", .formats = report.formatTotals()};
+    const auto addRow = [&](const LayerComparison& layer) {
+        html += "\n<tr><td>" + escaped(layer.name);
+        for (const FormatFigures& figures : layer.formats)
+            html += "<td class=n>" + QString::number(figures.error.sqnrDb(), 'f', 1);
+    };
+    addRow(whole);
+    for (const LayerComparison& layer : report.layers) {
+        addRow(layer);
+        whole.weightBlocks.merge(layer.weightBlocks);
+    }
+    return html + "</table>" + picture(errorByBlockSize(whole.formats), {1080, 300}) +
+           picture(amaxHistogram(whole, Operand::Weights), {535, 240}) +
+           picture(e8m0Histogram(whole, Operand::Weights), {535, 240});
+}
+
 QString toHtml(const Report& report) {
     const QString title = escaped(titleOf(report));
     QString html = "<!DOCTYPE html>\n<meta charset=utf-8><title>" + title +
@@ -51,7 +70,9 @@ QString toHtml(const Report& report) {
     for (const Verdict& verdict : report.verdicts)
         html += "<tr><th>" + escaped(verdict.limit) + (verdict.passed ? "<td>PASS<td>" : "<td>FAIL<td>") +
                 escaped(verdict.message) + "\n";
-    html += "</table><h2>Findings</h2>" + findingsHtml(report, false) + "<h2>Layers</h2>";
+    html += "</table><h2>Findings</h2>" + findingsHtml(report, false);
+    if (report.isSurvey()) return html + surveyHtml(report);
+    html += "<h2>Layers</h2>";
     html += picture(errorByLayer(report), {1080, 300}) + picture(saturationByLayer(report), {1080, 240}) +
             layerTable(report);
 

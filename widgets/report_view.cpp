@@ -3,7 +3,6 @@
 #include <QLineEdit>
 #include <QPushButton>
 #include <QShortcut>
-#include <QSplitter>
 #include <QTabBar>
 #include <QTabWidget>
 #include <QVBoxLayout>
@@ -12,24 +11,11 @@
 #include "widgets/chart_view.h"
 #include "widgets/findings_view.h"
 #include "widgets/layer_table.h"
+#include "widgets/layout.h"
 #include "widgets/summary_view.h"
 #include "widgets/text.h"
 
 namespace quantscope {
-namespace {
-
-QSplitter* split(Qt::Orientation orientation, std::initializer_list<std::pair<QWidget*, int>> parts) {
-    auto* splitter = new QSplitter(orientation);
-    QList<int> sizes;
-    for (const auto& [widget, share] : parts) {
-        splitter->addWidget(widget);
-        sizes << 1000 * share;
-    }
-    splitter->setSizes(sizes);
-    return splitter;
-}
-
-} // namespace
 
 ReportView::ReportView(QWidget* parent)
     : QWidget(parent),

@@ -60,6 +60,11 @@ ExitStatus analyze(const Options& options, const Progress& progress) {
     return Done;
 }
 
+ExitStatus formats(const Options& options, const Progress& progress) {
+    publish(openStudy(options.request).survey(options.request.recipe, progress), options);
+    return Done;
+}
+
 ExitStatus validate(const Options& options, const Progress& progress) {
     const Request& request = options.request;
     if (options.limits.maxTop1Drop && request.data.labels.empty()) throw InputError("--max-top1-drop needs --labels");
@@ -135,8 +140,8 @@ int run(Options options) {
         options.command = "analyze";
     }
     using Command = ExitStatus (*)(const Options&, const Progress&);
-    const std::map<std::string, Command> commands{
-        {"analyze", analyze}, {"validate", validate}, {"quantize", quantize}, {"infer", infer}, {"selftest", selftest}};
+    const std::map<std::string, Command> commands{{"analyze", analyze}, {"validate", validate}, {"quantize", quantize},
+                                                  {"formats", formats}, {"infer", infer},       {"selftest", selftest}};
     checkOutputs(options);
     return commands.at(options.command)(options, terminalProgress());
 }

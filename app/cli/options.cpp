@@ -41,6 +41,14 @@ public:
         addLimits(validate);
         addReports(validate);
 
+        CLI::App& formats = *m_app.add_subcommand("formats", "Try every number format on every weight")->footer("");
+        addPath(formats, "MODEL", request().model, "the .onnx file")->required();
+        for (const Setting& setting : allSettings()) {
+            if (setting.key == "block-size" || setting.key == "e8m0") addSetting(formats, setting);
+        }
+        addThreads(formats);
+        addReports(formats);
+
         CLI::App& infer = addCommand("infer", "Run a model as a target would, and save its outputs");
         infer.get_option("--data")->required();
         addOutput(infer, "the .npz file to write");
@@ -162,20 +170,19 @@ private:
         addPath(command, "-o,--output", m_options.output, help)->required();
     }
 
+    CLI::Option* addSetting(CLI::App& command, const Setting& setting) {
+        const std::string name = "--" + setting.key;
+        const auto set = [this, &setting](const std::string& value) { m_settings[setting.key] = value; };
+        if (setting.isFlag()) return command.add_flag_callback(name, [set] { set("true"); }, setting.help);
+        const std::string usual = setting.key == "block-size" ? "the format's own" : setting.get(Scheme());
+        CLI::Option* option =
+            command.add_option_function<std::string>(name, set, setting.help + " (default: " + usual + ")");
+        return setting.choices.empty() ? option->type_name("N") : option->transform(oneOf(setting.choices));
+    }
+
     void addRecipe(CLI::App& command, CLI::Option* against) {
         std::vector<CLI::Option*> options;
-        for (const Setting& setting : allSettings()) {
-            const std::string name = "--" + setting.key;
-            const auto set = [this, &setting](const std::string& value) { m_settings[setting.key] = value; };
-            if (setting.isFlag()) {
-                options.push_back(command.add_flag_callback(name, [set] { set("true"); }, setting.help));
-                continue;
-            }
-            options.push_back(command.add_option_function<std::string>(
-                name, set, setting.help + " (default: " + setting.get(Scheme()) + ")"));
-            setting.choices.empty() ? options.back()->type_name("N")
-                                    : options.back()->transform(oneOf(setting.choices));
-        }
+        for (const Setting& setting : allSettings()) options.push_back(addSetting(command, setting));
         options.push_back(command.add_flag_callback(
             "--allow-pair-saturation", [this] { m_settings["pair-repair"] = "none"; },
             "the same as --pair-repair none"));

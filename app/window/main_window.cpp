@@ -8,6 +8,7 @@
 #include <QMimeData>
 #include <QProgressBar>
 #include <QStatusBar>
+#include <QTabWidget>
 #include <QToolButton>
 #include <QVBoxLayout>
 
@@ -23,7 +24,9 @@ namespace quantscope {
 
 MainWindow::MainWindow()
     : m_recipeBar(new RecipeBar(this)),
+      m_pages(new QTabWidget),
       m_view(new ReportView),
+      m_formats(new FormatsView),
       m_error(plainLabel({})),
       m_status(plainLabel({})),
       m_progress(new QProgressBar) {
@@ -44,7 +47,20 @@ MainWindow::MainWindow()
     auto* layout = new QVBoxLayout(centralWidget());
     layout->setContentsMargins(6, 6, 6, 0);
     layout->addWidget(m_error);
-    layout->addWidget(m_view, 1);
+    layout->addWidget(m_pages, 1);
+    m_pages->setObjectName("pages");
+    m_pages->setTabPosition(QTabWidget::West);
+    m_pages->setDocumentMode(true);
+    m_pages->addTab(m_view, tr("Analysis"));
+    m_pages->addTab(m_formats, tr("Formats"));
+
+    // The survey is made when it is first looked at.
+    const auto surveyIfShown = [this] {
+        if (m_pages->currentWidget() == m_formats) m_workspace.surveyFormats();
+    };
+    connect(m_pages, &QTabWidget::currentChanged, this, surveyIfShown);
+    connect(&m_workspace, &Workspace::analysisChanged, this, surveyIfShown, Qt::QueuedConnection);
+    connect(m_formats, &FormatsView::ruleRequested, this, &MainWindow::applyRule);
 
     connect(m_recipeBar, &RecipeBar::edited, &m_workspace, &Workspace::run);
     connect(m_view, &ReportView::ruleRequested, this, &MainWindow::applyRule);
@@ -128,6 +144,7 @@ void MainWindow::showState() {
     const bool isBusy = m_workspace.isBusy();
     const std::shared_ptr<const Analysis> analysis = m_workspace.analysis();
     if (isBusy) m_error->hide();
+    m_formats->display(m_workspace.survey());
     m_progress->setVisible(isBusy);
     m_cancel->setEnabled(isBusy);
     for (QAction* action : m_needModel) action->setEnabled(!m_workspace.request().model.empty());
@@ -209,11 +226,7 @@ void MainWindow::chooseRecipe() {
 void MainWindow::applyRule(const LayerRule& rule) {
     Request request = m_workspace.request();
     request.against.clear();
-    if (rule.pattern == "*") {
-        for (const auto& [key, value] : rule.settings) request.recipe.settings[key] = value;
-    } else {
-        request.recipe.rules.push_back(rule);
-    }
+    request.recipe.add(rule);
     m_workspace.run(request);
 }
 

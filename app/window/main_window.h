@@ -6,6 +6,7 @@
 
 class QLabel;
 class QProgressBar;
+class QTabWidget;
 
 namespace quantscope {
 
@@ -49,7 +50,9 @@ private:
 
     Workspace m_workspace;
     RecipeBar* m_recipeBar;
+    QTabWidget* m_pages;
     ReportView* m_view;
+    FormatsView* m_formats;
     QLabel* m_error;
     QLabel* m_status;
     QProgressBar* m_progress;

@@ -95,8 +95,7 @@ void RecipeBar::fillMoreMenu(QMenu* menu) {
 
 void RecipeBar::set(const std::string& key, const std::string& value) {
     Request request = m_request;
-    request.recipe.settings[key] = value;
-    if (key == "weights") request.recipe.settings.erase("activations"); // each format brings its usual ones
+    request.recipe.add({"*", {{key, value}}});
     emit edited(request);
 }
 

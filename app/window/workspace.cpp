@@ -31,8 +31,25 @@ void Workspace::runOn(const Request& request, std::shared_ptr<Study> study) {
         Shown next{request, reused ? reused : std::make_shared<Study>(openStudy(request))};
         next.analysis = std::make_shared<Analysis>(analyse(*next.study, request, progress));
         return [this, next] {
+            const std::shared_ptr<const Survey> kept = next.study == m_shown.study ? m_shown.survey : nullptr;
             m_shown = next;
+            m_shown.survey = kept;
             emit analysisChanged();
+        };
+    });
+}
+
+void Workspace::surveyFormats() {
+    Recipe recipe{m_shown.request.recipe.settings};
+    std::erase_if(recipe.settings,
+                  [](const auto& setting) { return setting.first != "block-size" && setting.first != "e8m0"; });
+    if (m_isBusy || !m_shown.study || (m_shown.survey && m_shown.survey->recipe == recipe)) return;
+    start([this, recipe, study = m_shown.study](const Progress& progress) {
+        const auto survey =
+            std::make_shared<Survey>(Survey{study->survey(recipe, progress), study->reference(), recipe});
+        return [this, survey] {
+            m_shown.survey = survey;
+            emit announced(tr("Each figure is that of plain rounding, on the weights alone."));
         };
     });
 }

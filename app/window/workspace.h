@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "app/input/request.h"
+#include "widgets/formats_view.h"
 
 namespace quantscope {
 
@@ -22,12 +23,18 @@ public:
 
     /// Null before the first run succeeds.
     [[nodiscard]] std::shared_ptr<const Analysis> analysis() const { return m_shown.analysis; }
+
+    /// Null until surveyFormats has run for this model.
+    [[nodiscard]] std::shared_ptr<const Survey> survey() const { return m_shown.survey; }
     [[nodiscard]] bool isBusy() const { return m_isBusy; }
 
     void run(const Request& request);
 
     /// Runs the same request on the files as they are now.
     void reload();
+
+    /// Does nothing while a job runs, or if the survey is up to date.
+    void surveyFormats();
     void exportModel(const Path& file, Style style);
     void cancel();
 
@@ -43,6 +50,7 @@ private:
         Request request;
         std::shared_ptr<Study> study; ///< used only on the worker thread
         std::shared_ptr<const Analysis> analysis;
+        std::shared_ptr<const Survey> survey;
     };
 
     /// `job` runs on the worker thread, and the function that it returns on this one.

@@ -25,7 +25,7 @@ double levelsInUse(const QuantizerUse& use) {
 }
 
 Found nonFinite(const Report& /*report*/, const LayerComparison& layer) {
-    const uint64_t weights = layer.weightValues.reference.extent().nonFinite;
+    const uint64_t weights = layer.weightExtent.nonFinite;
     if (weights > 0)
         return Finding{"non-finite",        Severity::Error,       layer.name, "Its weights hold NaN or infinity.",
                        "Repair the model.", keepFloat(layer.name), 100};

@@ -55,7 +55,8 @@ Report infer(const Model& model, const Dataset& data, const Target& target, bool
     report.targetClamps = target.clamps;
     report.samples = data.items();
     report.modelBytes = report.quantizedBytes = model.fileBytes;
-    report.notes = data.source().notes();
+    report.notes = quantized.notes();
+    std::ranges::move(data.source().notes(), std::back_inserter(report.notes));
     for (const Value& output : model.graph.outputs) report.outputs.push_back({output.name});
     for (size_t i = 0; i < totals.size() && (countPairs || target.clamps); ++i)
         report.layers.push_back(saturationOf(quantized.layers()[i], totals[i]));

@@ -40,11 +40,13 @@ struct Report : Comparison {
     size_t calibrationSamples = 0;
     uint64_t modelBytes = 0;
     uint64_t quantizedBytes = 0;
-    std::vector<std::string> notes;
     std::vector<Finding> findings;
     std::vector<Verdict> verdicts;
 
     [[nodiscard]] bool passed() const;
+
+    /// Whether it compares formats, and no quantized model.
+    [[nodiscard]] bool isSurvey() const { return target.empty(); }
 };
 
 std::string toJson(const Report& report);

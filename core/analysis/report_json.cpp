@@ -35,6 +35,16 @@ Json toJson(const LayerComparison& layer) {
     json["saturated_pairs_by_channel"] = layer.saturatedPairs > 0 ? Json(layer.saturatedByChannel) : Json();
     const std::optional<Affine>& format = layer.activity.output.format;
     json["output_quantizer"] = format ? Json{{"scale", format->scale}, {"zero_point", format->zeroPoint}} : Json();
+    for (size_t i = 0; i < layer.formats.size(); ++i) {
+        const FormatFigures& figures = layer.formats[i];
+        Json bySize;
+        for (const auto& [size, sums] : figures.byBlockSize) bySize[std::to_string(size)] = sums.sqnrDb();
+        json["formats"][std::string(blockFormats.at(i).name)] = {{"sqnr_db", figures.error.sqnrDb()},
+                                                                 {"bits_per_weight", figures.bitsPerWeight},
+                                                                 {"clipped", figures.clipped},
+                                                                 {"flushed_to_zero", figures.flushed},
+                                                                 {"sqnr_db_by_block_size", bySize}};
+    }
     addBlocks(json, "", layer.weightBlocks.reference);
     addBlocks(json, "quantized_", layer.weightBlocks.quantized);
     addBlocks(json, "activation_", layer.activity.inputBlocks.reference);
@@ -89,7 +99,7 @@ std::string toJson(const Report& report) {
     json["model"] = report.model;
     json["quantized_model"] = orNull(report.quantizedModel);
     json["data"] = orNull(report.data);
-    json["target"] = report.target;
+    json["target"] = orNull(report.target);
     json["recipe"] = report.recipe ? Json::parse(toJson(*report.recipe)) : Json();
     json["samples"] = report.samples;
     json["calibration_samples"] = report.calibrationSamples;

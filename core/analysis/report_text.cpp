@@ -7,6 +7,7 @@
 
 #include "core/analysis/columns.h"
 #include "core/analysis/report.h"
+#include "core/analysis/survey.h"
 #include "core/base/text.h"
 
 namespace quantscope {
@@ -53,6 +54,44 @@ std::string layerTable(const Report& report) {
     return alignedTable(rows, 2);
 }
 
+std::string formatTable(const Report& report) {
+    const std::vector<FormatFigures> whole = report.formatTotals();
+    std::vector<std::vector<std::string>> rows{{"SQNR in dB"}};
+    for (const BlockFormat& format : blockFormats) rows[0].emplace_back(format.name);
+    const auto addRow = [&](const std::string& label, const std::vector<FormatFigures>& formats, const auto& text) {
+        std::ranges::transform(formats, std::back_inserter(rows.emplace_back(1, label)), text);
+    };
+    const auto sqnr = [](const FormatFigures& figures) { return fmt::format("{:.1f}", figures.error.sqnrDb()); };
+    const auto percent = [](const FormatFigures& figures, uint64_t count) {
+        return fmt::format("{:.2f}", 100.0 * static_cast<double>(count) / static_cast<double>(figures.error.count));
+    };
+    for (const LayerComparison& layer : report.layers) addRow(layer.name, layer.formats, sqnr);
+    rows.emplace_back();
+    addRow("All weights", whole, sqnr);
+    addRow("Bits per weight", whole,
+           [](const FormatFigures& figures) { return fmt::format("{:.2f}", figures.bitsPerWeight); });
+    addRow("Clipped %", whole, [&](const FormatFigures& figures) { return percent(figures, figures.clipped); });
+    addRow("Flushed to zero %", whole, [&](const FormatFigures& figures) { return percent(figures, figures.flushed); });
+    for (const int64_t size : surveyedBlockSizes) {
+        addRow(fmt::format("In blocks of {}", size), whole, [&](const FormatFigures& figures) {
+            return figures.byBlockSize.contains(size) ? sqnr({figures.byBlockSize.at(size)}) : "-";
+        });
+    }
+    return alignedTable(rows, 1);
+}
+
+std::string formatsCsv(const Report& report) {
+    std::string csv = "name,op,format,sqnr_db,bits_per_weight,clipped,flushed_to_zero\n";
+    for (const LayerComparison& layer : report.layers) {
+        for (size_t i = 0; i < layer.formats.size(); ++i) {
+            const FormatFigures& figures = layer.formats[i];
+            csv += fmt::format("{},{},{},{},{},{},{}\n", csvCell(layer.name), layer.op, blockFormats.at(i).name,
+                               figures.error.sqnrDb(), figures.bitsPerWeight, figures.clipped, figures.flushed);
+        }
+    }
+    return csv;
+}
+
 } // namespace
 
 std::string describe(Severity severity) {
@@ -71,6 +110,7 @@ std::string describeBytes(uint64_t bytes) {
 }
 
 std::string titleOf(const Report& report) {
+    if (report.isSurvey()) return report.model + ", each weight format with plain rounding";
     return fmt::format("{}{}, target {}, {} samples",
                        report.quantizedModel.empty() ? "" : report.quantizedModel + " against ", report.model,
                        report.target, report.samples);
@@ -108,7 +148,7 @@ std::vector<Headline> summaryOf(const Report& report) {
 
 std::string toText(const Report& report) {
     std::string text = printable(titleOf(report)) + "\n\n";
-    if (!report.layers.empty()) text += layerTable(report) + "\n";
+    if (!report.layers.empty()) text += (report.isSurvey() ? formatTable(report) : layerTable(report)) + "\n";
 
     std::vector<std::vector<std::string>> summary;
     for (const auto& [label, figure, detail] : summaryOf(report)) summary.push_back({label, figure, detail});
@@ -129,6 +169,7 @@ std::string toText(const Report& report) {
 }
 
 std::string toCsv(const Report& report) {
+    if (report.isSurvey()) return formatsCsv(report);
     std::string csv = "name,op";
     for (const Column& column : layerColumns()) csv += "," + column.key;
     for (const LayerComparison& layer : report.layers) {

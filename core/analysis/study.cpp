@@ -4,7 +4,9 @@
 
 #include <algorithm>
 
+#include "core/analysis/export_check.h"
 #include "core/analysis/findings.h"
+#include "core/analysis/survey.h"
 #include "core/measure/compare.h"
 #include "core/model/onnx_file.h"
 #include "core/model/operators.h"
@@ -28,6 +30,19 @@ void checkRules(const Recipe& recipe, const Model& model) {
         throw InputError(
             model.file, fmt::format("no layer is named like '{}'; 'quantscope analyze' lists the names", rule.pattern));
     }
+}
+
+/// The model at the lowest opset that the recipe's formats need. Throws for formats that could not be exported.
+Model preparedFor(const Recipe& recipe, const Model& model) {
+    int64_t opset = 0;
+    const GraphIndex index(model.graph);
+    for (const Node* node : index.nodes()) {
+        if (!isProduct(node->op) && !isEmbedding(index, *node)) continue;
+        const Scheme scheme = recipe.schemeFor(node->name);
+        blaming(model.file, "cannot quantize '" + node->name + "'", [&] { scheme.checkExportable(); });
+        opset = std::max(opset, scheme.lowestOpset());
+    }
+    return upgraded(model, opset);
 }
 
 bool asksFor(PairRepair repair, const Recipe& recipe, const Model& model) {
@@ -62,7 +77,7 @@ Candidate Study::quantize(const Recipe& recipe, const Target& target, const Prog
     checkRules(recipe, m_isQuantized ? m_model : reference(progress));
     Candidate candidate{{m_model}, recipe.spelledOut()};
     if (!m_isQuantized) {
-        const Model& model = reference(progress);
+        const Model model = preparedFor(recipe, reference(progress));
         const GraphIndex index(model.graph);
         const std::set<std::string> tensors = Placement(index, recipe).calibrated();
         if (!tensors.empty()) {
@@ -71,7 +86,7 @@ Candidate Study::quantize(const Recipe& recipe, const Target& target, const Prog
             candidate.calibrationSamples = m_calibration.samples;
         }
         const Plan plan(index, recipe, m_calibration);
-        static_cast<Quantized&>(candidate) = buildQdq(model, index, plan, target, progress);
+        static_cast<Quantized&>(candidate) = buildQdq(model, index, plan, m_calibration, target, progress);
         if (!plan.unreached.empty()) {
             candidate.notes.push_back(fmt::format(
                 "The activations of {} layers stay float, because no sample reaches them.", plan.unreached.size()));
@@ -94,14 +109,20 @@ Candidate Study::quantize(const Recipe& recipe, const Target& target, const Prog
 
 Candidate Study::preview(Recipe recipe, const Target& target, const Progress& progress) {
     if (!m_data.empty() || m_isQuantized) return quantize(recipe, target, progress);
-    recipe.rules.push_back({"*", {{"activations", "float"}}});
+    if (!Placement(GraphIndex(reference(progress).graph), recipe).calibrated().empty())
+        recipe.rules.push_back({"*", {{"activations", "float"}}});
     Candidate candidate = quantize(recipe, target, progress);
-    candidate.notes.emplace_back("There is no data, so only weights are quantized and measured.");
+    candidate.notes.emplace_back("There is no data, so only weights are measured.");
     return candidate;
 }
 
-Report Study::measure(const Model& quantized, const Target& target, const Progress& progress) {
-    Report report{compare(reference(progress), quantized, m_evaluation, target, progress)};
+Report Study::measure(const Model& quantized, const std::optional<Recipe>& recipe, const Target& target,
+                      const Progress& progress) {
+    const auto blocksOf = [&](const std::string& layer) {
+        return recipe ? recipe->schemeFor(layer).histogramBlocks() : BlockRule();
+    };
+    Report report{compare(reference(progress), quantized, m_evaluation, target, blocksOf, progress)};
+    report.recipe = recipe;
     report.model = m_model.file;
     report.target = target.name;
     report.targetClamps = target.clamps;
@@ -127,8 +148,7 @@ Report Study::measure(const Model& quantized, const Target& target, const Progre
 }
 
 Report Study::analyse(const Candidate& candidate, const Target& target, const Progress& progress) {
-    Report report = measure(candidate.model, target, progress);
-    report.recipe = candidate.recipe;
+    Report report = measure(candidate.model, candidate.recipe, target, progress);
     report.calibrationSamples = candidate.calibrationSamples;
     report.quantizedBytes = savedSize(candidate.model);
     append(report.notes, candidate.notes);
@@ -141,13 +161,22 @@ Report Study::analyse(const Candidate& candidate, const Target& target, const Pr
 }
 
 Report Study::analyse(const Model& quantized, const Target& target, const Progress& progress) {
-    Report report = measure(quantized, target, progress);
-    if (quantized.file != m_model.file) report.quantizedModel = quantized.file;
-    report.quantizedBytes = quantized.fileBytes;
+    std::optional<Recipe> recipe;
     if (const auto recorded = quantized.metadata.find(recipeKey); recorded != quantized.metadata.end()) {
-        report.recipe =
+        recipe =
             blaming(quantized.file, "its recorded recipe is not valid", [&] { return parseRecipe(recorded->second); });
     }
+    Report report = measure(quantized, recipe, target, progress);
+    if (quantized.file != m_model.file) report.quantizedModel = quantized.file;
+    report.quantizedBytes = quantized.fileBytes;
+    report.findings = findFaults(report);
+    return report;
+}
+
+Report Study::survey(const Recipe& recipe, const Progress& progress) {
+    Report report{surveyFormats(reference(progress), recipe, progress)};
+    report.model = m_model.file;
+    report.modelBytes = report.quantizedBytes = m_model.fileBytes;
     report.findings = findFaults(report);
     return report;
 }
@@ -155,13 +184,11 @@ Report Study::analyse(const Model& quantized, const Target& target, const Progre
 Saved Study::save(const Model& quantized, Style style, const Path& file, const Progress& progress) const {
     progress.report("Checking the export");
     const Model model = style == Style::QOperator ? optimised(quantized, Optimisation::Fuse, true) : quantized;
-    checkModel(model);
-    const Session stock(model, Optimisation::Stock);
-    if (!m_evaluation.empty()) stock.run(m_evaluation.read(0));
+    const std::string checks =
+        checkExport(model, m_evaluation.empty() ? std::nullopt : std::optional(m_evaluation.read(0)));
     progress.report("Saving");
     saveModel(model, file);
-    return {savedSize(model), m_evaluation.empty() ? "It passed the onnx checker, and loads in ONNX Runtime."
-                                                   : "It passed the onnx checker, and ran a sample in ONNX Runtime."};
+    return {savedSize(model), checks};
 }
 
 } // namespace quantscope

@@ -43,14 +43,19 @@ public:
     /// For a model from a file: any tool's, or the study's own if that is already quantized.
     Report analyse(const Model& quantized, const Target& target, const Progress& progress = {});
 
-    /// Checks the model with the onnx checker, loads it in stock ONNX Runtime and runs a sample, and only then
-    /// replaces the file.
+    /// Every format on every weight; see surveyFormats.
+    Report survey(const Recipe& recipe, const Progress& progress = {});
+
+    /// The float model that layers are named after and measured against.
+    const Model& reference(const Progress& progress = {});
+
+    /// Replaces the file only once the model has passed checkExport.
     Saved save(const Model& quantized, Style style, const Path& file,
                const Progress& progress = {}) const; // NOLINT(*-nodiscard)
 
 private:
-    const Model& reference(const Progress& progress);
-    Report measure(const Model& quantized, const Target& target, const Progress& progress);
+    Report measure(const Model& quantized, const std::optional<Recipe>& recipe, const Target& target,
+                   const Progress& progress);
 
     Model m_model;
     bool m_isQuantized;

@@ -86,7 +86,7 @@ Tensor File::map() const {
     if (length == 0) return {DataType::UInt8, {0}};
     void* data = ::mmap(nullptr, length, PROT_READ, MAP_PRIVATE, m_descriptor, 0);
     if (data == MAP_FAILED) fail(m_path, "read it");
-    const std::shared_ptr<void> mapping(data, [length](void* start) { ::munmap(start, length); });
+    const std::shared_ptr<void> mapping(data, Unmap{length});
     return {DataType::UInt8, {static_cast<int64_t>(length)}, data, mapping};
 }
 

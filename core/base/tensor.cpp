@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 #include <hwy/base.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cmath>
@@ -129,6 +131,16 @@ Tensor Tensor::joined(std::span<const Tensor> parts) {
     char* end = result.values<char>().data();
     for (const Tensor& part : parts) end = std::copy_n(part.values<const char>().data(), part.byteSize(), end);
     return result;
+}
+
+void Unmap::operator()(void* start) const {
+    ::munmap(start, length);
+}
+
+void Tensor::evict() const {
+    if (std::get_deleter<Unmap>(m_data) == nullptr) return;
+    const size_t intoPage = reinterpret_cast<uintptr_t>(m_data.get()) % ::getpagesize();
+    ::madvise(static_cast<char*>(m_data.get()) - intoPage, intoPage + byteSize(), MADV_DONTNEED);
 }
 
 Tensor Tensor::copy() const {

@@ -49,6 +49,12 @@ int64_t elementCount(std::span<const int64_t> shape);
 /// "[1, 3, ?, ?]", where a negative dimension is free.
 std::string describe(const Shape& shape);
 
+/// The deleter of memory that is a mapped file.
+struct Unmap {
+    size_t length;
+    void operator()(void* start) const;
+};
+
 /// A row-major array; 4-bit elements are packed, low half first. Copies share its memory.
 class Tensor {
 public:
@@ -84,6 +90,9 @@ public:
     /// Every element, cast to T, which is float, double, int32_t or int64_t.
     template <class T>
     [[nodiscard]] std::vector<T> toVector() const;
+
+    /// If it lies in a mapped file, gives its pages back to the system. They are read again when needed.
+    void evict() const;
 
     [[nodiscard]] Tensor copy() const;
 

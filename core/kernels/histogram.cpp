@@ -1,12 +1,11 @@
 #include "core/kernels/histogram.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <numeric>
 #include <utility>
-
-#include "core/formats/e8m0.h"
 
 namespace quantscope {
 namespace {
@@ -19,7 +18,6 @@ void cover(std::vector<uint64_t>& counts, int32_t& first, int32_t low, int32_t h
 }
 
 // A quarter-octave bin is named by the exponent and first two mantissa bits of the floats just below its upper edge.
-// MXFP8's scale changes just above 1.75 times a power of two, which is such an edge.
 constexpr int quarterOctaveShift = 21;
 
 int32_t amaxBin(float amax) {
@@ -81,38 +79,46 @@ Extent Histogram::withoutTails(double share) const {
             static_cast<float>(std::min<double>(m_extent.high, edge(last + 1))), m_extent.nonFinite};
 }
 
-void BlockHistogram::add(std::span<const float> values, int64_t length, int64_t inner, int64_t blockSize) {
-    if (values.empty()) return;
-    const int64_t blocks = (length + blockSize - 1) / blockSize;
-    const int64_t outer = std::ssize(values) / (length * inner);
-    std::vector<float> maxima(outer * blocks * inner);
-    for (int64_t i = 0; i < outer; ++i) {
-        const std::span<const float> slab = values.subspan(i * length * inner, length * inner);
-        if (inner == 1) {
-            runAmax(slab, blockSize, &maxima[i * blocks]);
-            continue;
-        }
-        for (int64_t block = 0; block < blocks; ++block) {
+Tensor blockAmax(const Tensor& values, size_t axis, int64_t blockSize) {
+    Shape shape = values.shape();
+    const int64_t length = shape[axis];
+    const int64_t blocks = shape[axis] = (length + blockSize - 1) / blockSize;
+    const int64_t inner = elementCount(std::span(shape).subspan(axis + 1));
+    Tensor maxima(DataType::Float32, shape);
+    for (int64_t i = 0; std::cmp_less(i * length * inner, values.size()); ++i) {
+        const std::span<const float> slab = values.values<const float>().subspan(i * length * inner, length * inner);
+        float* const amax = &maxima.values<float>()[i * blocks * inner];
+        if (inner == 1) runAmax(slab, blockSize, amax);
+        for (int64_t block = 0; inner > 1 && block < blocks; ++block) {
             const int64_t rows = std::min(blockSize, length - block * blockSize);
-            columnAmax(slab.subspan(block * blockSize * inner, rows * inner), inner,
-                       &maxima[(i * blocks + block) * inner]);
+            columnAmax(slab.subspan(block * blockSize * inner, rows * inner), inner, amax + block * inner);
         }
     }
-    count(maxima);
+    return maxima;
 }
 
-void BlockHistogram::count(std::span<const float> maxima) {
-    for (const float amax : maxima) {
-        if (amax == 0) ++m_zeros;
-        if (amax == 0 || std::isinf(amax)) continue;
+void BlockHistogram::add(const Tensor& values, size_t axis, const BlockRule& rule) {
+    const Tensor maxima = blockAmax(values, axis, rule.size);
+    std::array<uint64_t, 256> codes{};
+    for (const float amax : maxima.values<const float>()) {
+        if (std::isinf(amax)) continue;
+        ++codes[e8m0Code(amax, rule.largestElement, rule.rule)];
+        if (amax == 0) {
+            ++m_zeros;
+            continue;
+        }
         const int32_t bin = amaxBin(amax);
         if (bin < m_firstBin || bin - m_firstBin >= std::ssize(m_counts)) cover(m_counts, m_firstBin, bin, bin);
         ++m_counts[bin - m_firstBin];
+    }
+    for (int code = 0; code < std::ssize(codes); ++code) {
+        if (codes[code] > 0) m_codes[code] += codes[code];
     }
 }
 
 void BlockHistogram::merge(const BlockHistogram& other) {
     m_zeros += other.m_zeros;
+    for (const auto& [code, count] : other.m_codes) m_codes[code] += count;
     if (other.m_counts.empty()) return;
     cover(m_counts, m_firstBin, other.m_firstBin, other.m_firstBin + static_cast<int32_t>(other.m_counts.size()) - 1);
     for (size_t i = 0; i < other.m_counts.size(); ++i) m_counts[other.m_firstBin - m_firstBin + i] += other.m_counts[i];
@@ -128,18 +134,6 @@ std::vector<double> BlockHistogram::amaxEdges() const {
 std::vector<uint64_t> BlockHistogram::amaxCounts() const {
     std::vector<uint64_t> counts(m_zeros > 0 ? 1 : 0, m_zeros);
     counts.insert(counts.end(), m_counts.begin(), m_counts.end());
-    return counts;
-}
-
-std::vector<std::pair<int, uint64_t>> BlockHistogram::e8m0Counts() const {
-    std::vector<std::pair<int, uint64_t>> counts;
-    const auto add = [&](int code, uint64_t count) {
-        if (count == 0) return;
-        if (counts.empty() || counts.back().first != code) counts.emplace_back(code, 0);
-        counts.back().second += count;
-    };
-    add(0, m_zeros);
-    for (int64_t i = 0; i < std::ssize(m_counts); ++i) add(e8m0Ceiling(lowerEdge(m_firstBin + i + 1)), m_counts[i]);
     return counts;
 }
 

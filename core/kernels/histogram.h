@@ -1,9 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <span>
 #include <vector>
 
+#include "core/base/tensor.h"
+#include "core/formats/e8m0.h"
 #include "core/kernels/statistics.h"
 
 namespace quantscope {
@@ -32,31 +35,32 @@ public:
 private:
     void widenTo(const Extent& extent);
 
-    int m_resolutionBits = 7;
+    int m_resolutionBits = 6;
     Extent m_extent;
     int m_widthExponent = 0;
     int32_t m_firstBin = 0;
     std::vector<uint64_t> m_counts;
 };
 
-/// Counts of block maxima: in bins of a quarter octave, and by the E8M0 scale that MXFP8 would give each block.
+/// The largest magnitude in each block of `blockSize` along an axis, whose last block may be short.
+Tensor blockAmax(const Tensor& values, size_t axis, int64_t blockSize);
+
+/// Counts of block maxima: in bins of a quarter octave, and by the E8M0 scale that each block would get.
 class BlockHistogram {
 public:
-    /// Adds the blocks of `blockSize` values that run along the middle axis of an [outer][length][inner] tensor.
-    /// Blocks whose maximum is infinite are left out.
-    void add(std::span<const float> values, int64_t length, int64_t inner, int64_t blockSize);
+    /// Adds the blocks along one axis of a float32 tensor. Those whose maximum is infinite are left out.
+    void add(const Tensor& values, size_t axis, const BlockRule& rule);
     void merge(const BlockHistogram& other);
 
     /// Bin i covers (edges[i], edges[i + 1]]. If some blocks are all zero, the first bin starts at 0 and holds them.
     [[nodiscard]] std::vector<double> amaxEdges() const;
     [[nodiscard]] std::vector<uint64_t> amaxCounts() const;
 
-    /// Pairs of code and count, for the codes in use.
-    [[nodiscard]] std::vector<std::pair<int, uint64_t>> e8m0Counts() const;
+    /// For the codes in use.
+    [[nodiscard]] const std::map<int, uint64_t>& e8m0Counts() const { return m_codes; }
 
 private:
-    void count(std::span<const float> maxima);
-
+    std::map<int, uint64_t> m_codes;
     uint64_t m_zeros = 0;
     int32_t m_firstBin = 0;
     std::vector<uint64_t> m_counts;

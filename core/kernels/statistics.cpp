@@ -19,12 +19,6 @@ namespace {
 /// Few enough values that float sums of them keep six digits.
 constexpr int64_t chunk = 2048;
 
-/// The values from `at`, followed by `fill` where they end.
-HWY_INLINE Floats loadOr(std::span<const float> values, int64_t at, float fill) {
-    if (HWY_LIKELY(at + lanes <= std::ssize(values))) return hn::LoadU(floats, &values[at]);
-    return hn::LoadNOr(hn::Set(floats, fill), floats, &values[at], values.size() - at);
-}
-
 /// The larger of `largest` and a magnitude that may be NaN.
 HWY_INLINE Floats raise(Floats largest, Floats magnitude) {
     if constexpr (HWY_ARCH_X86) return hn::Max(magnitude, largest); // MAXPS returns its second operand for NaN

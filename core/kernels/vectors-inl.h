@@ -11,6 +11,7 @@
 #include <hwy/highway.h>
 
 #include <bit>
+#include <span>
 
 HWY_BEFORE_NAMESPACE();
 namespace quantscope::HWY_NAMESPACE {
@@ -55,6 +56,12 @@ HWY_INLINE Ints roundAndAdd(Floats value, int32_t zero) {
 HWY_INLINE Bytes saturateToBytes(Ints first, Ints second, Ints third, Ints fourth) {
     return hn::OrderedDemote2To(bytes, hn::OrderedDemote2To(shorts, first, second),
                                 hn::OrderedDemote2To(shorts, third, fourth));
+}
+
+/// The values from `at`, followed by `fill` where they end.
+HWY_INLINE Floats loadOr(std::span<const float> values, int64_t at, float fill) {
+    if (HWY_LIKELY(at + lanes <= std::ssize(values))) return hn::LoadU(floats, &values[at]);
+    return hn::LoadNOr(hn::Set(floats, fill), floats, &values[at], values.size() - at);
 }
 
 HWY_INLINE void storeUpTo(Bytes values, uint8_t* to, int64_t room) {

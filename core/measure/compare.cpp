@@ -56,9 +56,10 @@ struct SampleResult {
 class Comparer {
 public:
     Comparer(const Model& reference, const Model& quantized, const Dataset& data, const Target& target,
-             const Progress& progress)
+             const BlockRules& blocks, const Progress& progress)
         : m_data(data),
           m_target(target),
+          m_blocks(blocks),
           m_progress(progress),
           m_index(reference.graph),
           m_reference{reference, m_index},
@@ -66,6 +67,7 @@ public:
           m_twins{m_quantized.fused(), m_quantized.index()} {}
 
     Comparison run() {
+        m_result.notes = m_quantized.notes();
         createMeters();
         for (const Value& output : m_reference.model.graph.outputs) m_result.outputs.push_back({output.name});
         std::vector<LayerTally> tallies(m_quantized.layers().size());
@@ -98,7 +100,7 @@ private:
             const Layer& layer = m_reference.layers[i];
             const Layer* twin = twins[i] ? &m_twins.layers[twins[i].value_or(0)] : nullptr;
             if (twin == nullptr && isProduct(layer.op)) m_result.unmatched.push_back(layer.node->name);
-            if (twin != nullptr && (isProduct(layer.op) || asQuantizedNode(*twin->node)))
+            if (twin != nullptr && (isProduct(layer.op) || layer.hasWeights || asQuantizedNode(*twin->node)))
                 pairs.emplace_back(&layer, twin);
         }
         if (pairs.empty() && !m_result.unmatched.empty()) {
@@ -111,7 +113,8 @@ private:
             [&](size_t i) {
                 m_progress.checkpoint();
                 return blaming(m_twins.model.file, "'" + pairs[i].second->node->name + "'", [&] {
-                    return LayerMeter(m_reference, *pairs[i].first, m_quantized, *pairs[i].second, !m_data.empty());
+                    return LayerMeter(m_reference, *pairs[i].first, m_quantized, *pairs[i].second,
+                                      m_blocks ? m_blocks(pairs[i].first->node->name) : BlockRule(), !m_data.empty());
                 });
             },
             [&](size_t i, LayerMeter meter) {
@@ -202,6 +205,7 @@ private:
 
     const Dataset& m_data;
     const Target& m_target;
+    const BlockRules& m_blocks;
     const Progress& m_progress;
     GraphIndex m_index;
     LayeredModel m_reference;
@@ -214,9 +218,9 @@ private:
 } // namespace
 
 Comparison compare(const Model& reference, const Model& quantized, const Dataset& data, const Target& target,
-                   const Progress& progress) {
+                   const BlockRules& blocks, const Progress& progress) {
     progress.report("Preparing the quantized model");
-    return Comparer(reference, quantized, data, target, progress).run();
+    return Comparer(reference, quantized, data, target, blocks, progress).run();
 }
 
 } // namespace quantscope

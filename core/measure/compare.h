@@ -7,10 +7,13 @@
 
 namespace quantscope {
 
+/// For a layer's name, the blocks that its histograms describe. Empty for the default everywhere.
+using BlockRules = std::function<BlockRule(const std::string& layer)>;
+
 /// Measures a quantized model, ours or anyone's, against a normalised float model, as it would run on a target.
 /// With no data, only weights are compared. Memory does not grow with the samples, and the result does not depend
 /// on the number of threads.
 Comparison compare(const Model& reference, const Model& quantized, const Dataset& data, const Target& target,
-                   const Progress& progress = {});
+                   const BlockRules& blocks = {}, const Progress& progress = {});
 
 } // namespace quantscope

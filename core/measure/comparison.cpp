@@ -49,6 +49,17 @@ void LayerActivity::merge(const LayerActivity& other) {
     products += other.products;
 }
 
+void FormatFigures::merge(const FormatFigures& other) {
+    const auto weightsIn = [](const FormatFigures& part) { return static_cast<double>(part.error.count); };
+    if (other.error.count > 0)
+        bitsPerWeight +=
+            (other.bitsPerWeight - bitsPerWeight) * (weightsIn(other) / (weightsIn(*this) + weightsIn(other)));
+    error.merge(other.error);
+    clipped += other.clipped;
+    flushed += other.flushed;
+    for (const auto& [size, sums] : other.byBlockSize) byBlockSize[size].merge(sums);
+}
+
 std::optional<uint64_t> LayerComparison::clipped() const {
     return activity.inputs.empty() ? std::nullopt : std::optional(allQuantizers(activity).clipped);
 }
@@ -119,6 +130,13 @@ std::optional<double> Comparison::integerShare() const {
         if (layer.runsInIntegers) integer += static_cast<double>(layer.activity.products);
     }
     return all > 0 ? std::optional(integer / all) : std::nullopt;
+}
+
+std::vector<FormatFigures> Comparison::formatTotals() const {
+    std::vector<FormatFigures> totals;
+    for (const LayerComparison& layer : layers)
+        mergeEach(totals, layer.formats, [](FormatFigures& all, const FormatFigures& more) { all.merge(more); });
+    return totals;
 }
 
 std::vector<const LayerComparison*> Comparison::worstLayers(size_t count) const {

@@ -55,6 +55,17 @@ struct LayerActivity {
     void merge(const LayerActivity& other);
 };
 
+/// What plain rounding to one number format does to a layer's weights.
+struct FormatFigures {
+    ErrorSums error;
+    double bitsPerWeight = 0;
+    uint64_t clipped = 0;
+    uint64_t flushed = 0; ///< to zero
+    std::map<int64_t, ErrorSums> byBlockSize;
+
+    void merge(const FormatFigures& other);
+};
+
 struct LayerComparison {
     std::string name;
     std::string op;
@@ -65,6 +76,9 @@ struct LayerComparison {
     ErrorSums weights;
     Twin<Histogram> weightValues;
     Twin<BlockHistogram> weightBlocks;
+
+    Extent weightExtent;
+    std::vector<FormatFigures> formats; ///< only in a survey, in the order of blockFormats
 
     LayerActivity activity;
 
@@ -132,6 +146,7 @@ struct Comparison {
     Classification top1;
     Perplexity perplexity;
     std::vector<LayerComparison> layers;
+    std::vector<std::string> notes;
     std::vector<std::string> unmatched; ///< products of the float model with no twin
 
     [[nodiscard]] uint64_t saturatedPairs() const;
@@ -139,6 +154,9 @@ struct Comparison {
 
     /// Of the multiply-accumulates, from 0 to 1.
     [[nodiscard]] std::optional<double> integerShare() const;
+
+    /// Of a survey: each format over all layers.
+    [[nodiscard]] std::vector<FormatFigures> formatTotals() const;
 
     /// Those with the lowest local SQNR or, with no samples, weight SQNR.
     [[nodiscard]] std::vector<const LayerComparison*> worstLayers(size_t count) const;

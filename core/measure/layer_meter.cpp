@@ -4,7 +4,6 @@
 #include <array>
 #include <numeric>
 
-#include "core/formats/e8m0.h"
 #include "core/kernels/codes.h"
 
 namespace quantscope {
@@ -52,11 +51,12 @@ ErrorSums errorAgainst(const Tensor& reference, const Tensor& candidate, const T
 
 QuantizerUse useOf(const Tensor& values, const Tap& tap, bool owned) {
     QuantizerUse use{tap.format, extentOf(values.values<const float>())};
-    if (!tap.format || !owned) return use;
+    const std::optional<Affine>& range = tap.format ? tap.format : tap.range;
+    if (!range || !owned) return use;
     use.values = values.size();
     const bool inside =
-        use.extent.low >= tap.format->lowest() && use.extent.high <= tap.format->highest() && use.extent.nonFinite == 0;
-    use.clipped = inside ? 0 : countClipped(values.values<const float>(), *tap.format);
+        use.extent.low >= range->lowest() && use.extent.high <= range->highest() && use.extent.nonFinite == 0;
+    use.clipped = inside ? 0 : countClipped(values.values<const float>(), *range);
     return use;
 }
 
@@ -76,6 +76,11 @@ std::vector<float> channelAmax(const Tensor& output, bool channelsFirst) {
 
 } // namespace
 
+void describeWeights(const Tensor& rows, const BlockRule& rule, Histogram& values, BlockHistogram& blocks) {
+    values.add(evenSample(rows.values<const float>(), weightsPlotted));
+    blocks.add(rows, 1, rule);
+}
+
 LayerComparison saturationOf(const IntegerLayer& layer, const LayerTally& tally, LayerComparison known) {
     if (known.name.empty()) known = {layer.node().name, layer.node().op, true};
     known.riskyPairs = layer.riskyPairs();
@@ -87,11 +92,12 @@ LayerComparison saturationOf(const IntegerLayer& layer, const LayerTally& tally,
 }
 
 LayerMeter::LayerMeter(const LayeredModel& reference, const Layer& layer, const QuantizedModel& quantized,
-                       const Layer& twin, bool withSamples)
+                       const Layer& twin, const BlockRule& blocks, bool withSamples)
     : m_layer(&layer),
       m_twin(&twin),
       m_quantized(&quantized),
       m_integerLayer(quantized.layerNamed(twin.node->name)),
+      m_blocks(blocks),
       m_atRest{layer.node->name, layer.op, asQuantizedNode(*twin.node).has_value()} {
     for (const size_t parent : layer.parents) m_atRest.parents.push_back(reference.layers[parent].node->name);
     if (layer.hasWeights) measureWeights(reference);
@@ -99,7 +105,7 @@ LayerMeter::LayerMeter(const LayeredModel& reference, const Layer& layer, const 
     m_onlyCopies = layer.op == "Concat" && std::ranges::all_of(twin.inputs, [&](const Tap& input) {
                        return input.format == twin.output.format;
                    });
-    if (!withSamples || m_onlyCopies || twin.inputs.size() != layer.inputs.size()) return;
+    if (!withSamples || m_onlyCopies || layer.op == "Gather" || twin.inputs.size() != layer.inputs.size()) return;
 
     std::vector<Value> inputs;
     for (const Tap& input : twin.inputs) {
@@ -118,16 +124,19 @@ void LayerMeter::measureWeights(const LayeredModel& reference) {
     const LayerWeights found = readWeights(m_quantized->fused(), m_quantized->index(), *m_twin);
     m_depth = expected.layout.filters().depth();
     m_atRest.weights = errorAgainst(expected.rows, found.rows, {});
-    const auto describeRows = [](const Tensor& rows, Histogram& values, BlockHistogram& blocks) {
-        values.add(evenSample(rows.values<const float>(), weightsPlotted));
-        blocks.add(rows.values<const float>(), rows.shape()[1], 1, mxBlockSize);
-    };
-    describeRows(expected.rows, m_atRest.weightValues.reference, m_atRest.weightBlocks.reference);
-    describeRows(found.rows, m_atRest.weightValues.quantized, m_atRest.weightBlocks.quantized);
+    m_atRest.weightExtent = extentOf(expected.rows.values<const float>());
+    describeWeights(expected.rows, m_blocks, m_atRest.weightValues.reference, m_atRest.weightBlocks.reference);
+    describeWeights(found.rows, m_blocks, m_atRest.weightValues.quantized, m_atRest.weightBlocks.quantized);
+    evictWeights(reference.index, *m_layer);
+    evictWeights(m_quantized->index(), *m_twin);
 }
 
 std::vector<std::string> LayerMeter::quantizedTensors() const {
-    return {m_twin->inputs[0].tensor, m_twin->output.tensor};
+    // Where the layer rounds its own input, the histograms should see the rounded one.
+    const Tap& input = m_twin->inputs[0];
+    const bool readsFloat =
+        !input.format && !m_atRest.runsInIntegers && !m_quantized->index().isFixed(m_twin->node->input(0));
+    return {readsFloat ? m_twin->node->input(0) : input.tensor, m_twin->output.tensor};
 }
 
 std::vector<std::string> LayerMeter::referenceTensors() const {
@@ -142,7 +151,7 @@ void LayerMeter::addBlocks(const Tensor& input, BlockHistogram& blocks) const {
     if (shape.empty() || input.type() != DataType::Float32) return;
     const bool channelsFirst = m_layer->op.starts_with("Conv");
     const size_t axis = channelsFirst ? 1 : m_layer->node->integer("transA", 0) != 0 ? 0 : shape.size() - 1;
-    blocks.add(input.values<const float>(), shape[axis], elementCount(shape.subspan(axis + 1)), mxBlockSize);
+    blocks.add(input, axis, m_blocks);
 }
 
 void LayerMeter::observeQuantized(std::span<const Tensor> tensors, LayerActivity& activity) const {
@@ -168,14 +177,15 @@ void LayerMeter::observeReference(std::span<const Tensor> tensors, const Tensor&
                                   LayerActivity& activity) const {
     const Tensor& output = tensors.back();
     const std::span<const Tensor> inputs = tensors.first(tensors.size() - 1);
-    if (output.size() == 0 ||
-        !std::ranges::all_of(tensors, [](const Tensor& tensor) { return tensor.type() == DataType::Float32; }))
-        return;
+    const auto isFloat = [](const Tensor& tensor) { return tensor.type() == DataType::Float32; };
+    if (output.size() == 0 || !isFloat(output)) return;
 
     activity.output.merge(m_onlyCopies ? QuantizerUse{m_twin->output.format} : useOf(output, m_twin->output, true));
     activity.cumulative.merge(errorAgainst(output, twinOutput, m_twin->output));
     activity.outputValues.reference.add(evenSample(output.values<const float>(), activationsPlotted));
     activity.inputs.resize(inputs.size());
+    if (!std::ranges::all_of(inputs, isFloat)) return; // an embedding takes indices
+
     for (size_t i = 0; i < std::min(inputs.size(), m_twin->inputs.size()); ++i) {
         // A product's input was measured as an earlier layer's output, unless its quantizer is new.
         if (m_twin->ownsQuantizer[i] || !isProduct(m_layer->op))

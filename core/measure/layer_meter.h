@@ -9,12 +9,14 @@ namespace quantscope {
 /// An integer layer's entry in a report, with only what it knows of itself, or `known` with that filled in.
 LayerComparison saturationOf(const IntegerLayer& layer, const LayerTally& tally, LayerComparison known = {});
 
+void describeWeights(const Tensor& rows, const BlockRule& rule, Histogram& values, BlockHistogram& blocks);
+
 /// Measures one float layer against its quantized twin.
 class LayerMeter {
 public:
     /// Without `withSamples`, only weights are measured.
     LayerMeter(const LayeredModel& reference, const Layer& layer, const QuantizedModel& quantized, const Layer& twin,
-               bool withSamples);
+               const BlockRule& blocks, bool withSamples);
 
     /// All that is known before any sample runs.
     [[nodiscard]] const LayerComparison& atRest() const { return m_atRest; }
@@ -42,6 +44,7 @@ private:
     const QuantizedModel* m_quantized;
     std::optional<size_t> m_integerLayer;
     std::optional<Session> m_alone; ///< the twin, cut out of its model
+    BlockRule m_blocks;
     int64_t m_depth = 0;
     bool m_onlyCopies = false;
     LayerComparison m_atRest;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "core/model/decode.h"
+#include "core/model/rounding.h"
 #include "core/runtime/session.h"
 
 namespace quantscope {
@@ -30,10 +32,14 @@ private:
         std::set<size_t> parents;
         for (const std::string& input : node.inputs) parents.insert(m_upstream[input].begin(), m_upstream[input].end());
         const std::optional<QuantizedNode> quantized = asQuantizedNode(node);
-        Layer layer{
-            .node = &node, .op = quantized ? quantized->floatOp : node.op, .parents = {parents.begin(), parents.end()}};
+        Layer layer{.node = &node,
+                    .op = quantized              ? quantized->floatOp
+                          : isBlockProduct(node) ? "MatMul"
+                                                 : node.op,
+                    .parents = {parents.begin(), parents.end()}};
         const DataType type = m_index.typeOf(node.outputs[0]);
-        if (!isLayerOp(layer.op) || !(quantized || type == DataType::Float32 || type == DataType::Undefined)) {
+        if (isRounding(node) || !(isLayerOp(layer.op) || isLookUp(node)) ||
+            !(quantized || type == DataType::Float32 || type == DataType::Undefined)) {
             if (node.op == "Shape") return;
             for (const std::string& output : node.outputs) m_upstream[output] = layer.parents;
             return;
@@ -42,28 +48,41 @@ private:
         const size_t operands = quantized ? quantized->operands.size() : isProduct(layer.op) ? 2 : node.inputs.size();
         for (size_t i = 0; i < operands; ++i) {
             if (m_index.isFixed(quantized ? quantized->operands[i].codes : node.input(i))) {
-                layer.hasWeights = layer.hasWeights || (i == 1 && isProduct(layer.op));
+                layer.hasWeights =
+                    layer.hasWeights || (i == layer.weightSlot() && (isProduct(layer.op) || layer.op == "Gather"));
                 continue;
             }
             layer.inputs.push_back(quantized ? tapOn(quantized->operands[i]) : tapBefore(node.input(i)));
-            layer.ownsQuantizer.push_back(layer.inputs.back().format && claimQuantizer(layer.inputs.back().tensor));
+            layer.ownsQuantizer.push_back(layer.inputs.back().range ||
+                                          (layer.inputs.back().format && claimQuantizer(layer.inputs.back().tensor)));
         }
         if (layer.inputs.empty()) return;
         layer.output = followOutput(node, layer.hasWeights);
         m_layers.push_back(std::move(layer));
     }
 
+    /// An embedding, whose table may be decoded by other nodes.
+    [[nodiscard]] bool isLookUp(const Node& node) const {
+        if (node.op != "Gather" || node.integer("axis", 0) != 0 || !m_index.isFixed(node.input(0))) return false;
+        const Node* decoder = m_index.producer(node.input(0));
+        return isEmbedding(m_index, node) || (decoder != nullptr && decoder->op != "Cast");
+    }
+
     /// Codes whose parameters we cannot read, such as dynamic ones, are watched before they are quantized.
     [[nodiscard]] Tap tapOn(const QuantizedOperand& operand) const {
         if (const std::optional<Affine> format = affineOf(m_index, operand)) return {operand.codes, format};
         const Node* quantizer = m_index.producer(operand.codes);
-        return {quantizer != nullptr && quantizer->op.ends_with("QuantizeLinear") ? quantizer->input(0) : operand.codes,
-                {}};
+        if (quantizer == nullptr || !quantizer->op.ends_with("QuantizeLinear")) return {operand.codes};
+        return {quantizer->input(0), {}, affineOf(m_index, operand, 16)};
     }
 
     [[nodiscard]] Tap tapBefore(const std::string& tensor) const {
-        const Node* dequantizer = m_index.producer(tensor, "DequantizeLinear");
-        return dequantizer != nullptr ? tapOn(operandOf(*dequantizer)) : Tap{tensor, {}};
+        const Node* source = m_index.producer(tensor);
+        if (source != nullptr && source->op == "Sum" && source->inputs.size() == 1)
+            return tapBefore(source->input(0)); // our shield against fusion
+        if (source != nullptr && source->op == "DequantizeLinear") return tapOn(operandOf(*source));
+        const Rounded rounded = beforeRounding(m_index, tensor);
+        return {rounded.source, {}, rounded.range};
     }
 
     bool claimQuantizer(const std::string& codes) {
@@ -75,6 +94,7 @@ private:
 
     /// Whether a node only finishes off the layer before it.
     [[nodiscard]] bool isEpilogue(const Node& node, const std::string& from, bool afterWeights) const {
+        if (isRounding(node)) return false;
         if (node.op == "Relu" || node.op == "Clip") return true;
         const std::optional<QuantizedNode> quantized = asQuantizedNode(node);
         const std::string& op = quantized ? quantized->floatOp : node.op;
@@ -83,6 +103,12 @@ private:
         };
         return afterWeights && (op == "Add" || op == "Mul" || op == "BatchNormalization") &&
                std::ranges::all_of(node.inputs, isParameter);
+    }
+
+    /// A quantizer of more than 8 bits belongs to the layer after it, unless it may stand for this one's Relu.
+    [[nodiscard]] bool mayEndLayer(const Node& quantizer) const {
+        const std::optional<Affine> wide = affineOf(m_index, operandOf(quantizer), 16);
+        return wide ? wide->zeroPoint == wide->codes.min : affineOf(m_index, operandOf(quantizer)).has_value();
     }
 
     Tap followOutput(const Node& start, bool hasWeights) {
@@ -99,6 +125,7 @@ private:
             m_upstream[tap.tensor] = {m_layers.size()};
 
             const Node* next = m_index.soleConsumer(tap.tensor);
+            if (next != nullptr && next->op == "QuantizeLinear" && !mayEndLayer(*next)) return tap;
             const bool dequantizes = next != nullptr && next->op == "DequantizeLinear";
             if (dequantizes && tap.format) {
                 const Node* after = m_index.soleConsumer(next->outputs[0]);
@@ -121,11 +148,7 @@ private:
 Tensor evaluate(const Model& model, const GraphIndex& index, const std::string& tensor) {
     if (tensor.empty()) return {};
     if (const Tensor* constant = index.constant(tensor)) return *constant;
-    const Node* node = index.producer(tensor, "DequantizeLinear");
-    if (node != nullptr && node->integer("block_size", 0) == 0 && isByte(index.typeOf(node->input(0)))) {
-        const auto operand = [&](size_t i) { return evaluate(model, index, node->input(i)); };
-        return dequantized(operand(0), operand(1), operand(2), node->integer("axis", 1));
-    }
+    if (const Tensor decoded = decodeConstant(index, tensor)) return decoded;
     const std::optional<Model> part = extract(model, index, {}, {tensor});
     if (!part) throw std::runtime_error("'" + tensor + "' is not a constant");
     return Session(*part, Optimisation::None).run({})[0];
@@ -138,9 +161,13 @@ std::vector<Layer> findLayers(const GraphIndex& index) {
 }
 
 LayerWeights readWeights(const Model& model, const GraphIndex& index, const Layer& layer) {
+    if (isBlockProduct(*layer.node)) {
+        const Tensor rows = decodeBlockProduct(index, *layer.node);
+        return {WeightLayout(*layer.node, layer.op, rows.shape()), rows};
+    }
     const std::optional<QuantizedNode> quantized = asQuantizedNode(*layer.node);
     const auto value = [&](const std::string& tensor) { return evaluate(model, index, tensor); };
-    const Tensor stored = value(quantized ? quantized->operands[1].codes : layer.node->input(1));
+    const Tensor stored = value(quantized ? quantized->operands[1].codes : layer.node->input(layer.weightSlot()));
     const WeightLayout layout(*layer.node, layer.op, stored.shape());
     if (!quantized) return {layout, layout.toRows(stored.convertedTo(DataType::Float32))};
 
@@ -148,6 +175,21 @@ LayerWeights readWeights(const Model& model, const GraphIndex& index, const Laye
     const Tensor scale = value(weights.scale.empty() ? rescalingOf(index, *layer.node).value_or(Rescaling()).weightScale
                                                      : weights.scale);
     return {layout, dequantized(layout.toRows(stored), scale ? scale : Tensor::scalar(1), value(weights.zeroPoint), 0)};
+}
+
+std::map<std::string, const Tensor*> weightConstants(const GraphIndex& index, const Layer& layer) {
+    std::map<std::string, const Tensor*> constants;
+    const std::function<void(const std::string&)> collect = [&](const std::string& tensor) {
+        if (index.constant(tensor) != nullptr) constants[tensor] = index.constant(tensor);
+        if (index.isFixed(tensor) && index.producer(tensor) != nullptr)
+            std::ranges::for_each(index.producer(tensor)->inputs, collect);
+    };
+    std::ranges::for_each(layer.node->inputs, collect);
+    return constants;
+}
+
+void evictWeights(const GraphIndex& index, const Layer& layer) {
+    for (const auto& [name, tensor] : weightConstants(index, layer)) tensor->evict();
 }
 
 } // namespace quantscope

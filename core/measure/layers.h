@@ -15,9 +15,12 @@ namespace quantscope {
 struct Tap {
     std::string tensor;
     std::optional<Affine> format;
+
+    /// For a float tensor that the layer itself rounds to a fixed range: a format that clips at the same values.
+    std::optional<Affine> range;
 };
 
-/// A product, or an operator between products that can run in integers, with the bias, batch norm and
+/// A product, an embedding, or an operator between products that can run in integers, with the bias, batch norm and
 /// activation that follow it.
 struct Layer {
     const Node* node;
@@ -29,6 +32,8 @@ struct Layer {
 
     /// For each input, whether this layer is the first to read its quantizer, which no layer's output feeds.
     std::vector<bool> ownsQuantizer;
+
+    [[nodiscard]] size_t weightSlot() const { return op == "Gather" ? 0 : 1; }
 };
 
 std::vector<Layer> findLayers(const GraphIndex& index);
@@ -39,5 +44,11 @@ struct LayerWeights {
     Tensor rows;
 };
 LayerWeights readWeights(const Model& model, const GraphIndex& index, const Layer& layer);
+
+/// The constants that a layer's weights are decoded from.
+std::map<std::string, const Tensor*> weightConstants(const GraphIndex& index, const Layer& layer);
+
+/// Lets go of their pages, where they lie in a mapped file.
+void evictWeights(const GraphIndex& index, const Layer& layer);
 
 } // namespace quantscope

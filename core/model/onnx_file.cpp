@@ -48,6 +48,63 @@ Model adopt(onnx::ModelProto& proto, const Path& file) {
     });
 }
 
+/// A file's contents, with the large tensors left where they are.
+struct Pieces {
+    void add(const Tensor& tensor) {
+        parts.push_back(tensor);
+        size += tensor.byteSize();
+    }
+    void add(const std::string& bytes) { add(Tensor(DataType::UInt8, {std::ssize(bytes)}, bytes.data()).copy()); }
+
+    void write(const File& file) const {
+        uint64_t end = 0;
+        for (const Tensor& part : parts) {
+            file.write(std::exchange(end, end + part.byteSize()), part.values<const std::byte>());
+            part.evict();
+        }
+    }
+
+    std::vector<Tensor> parts;
+    uint64_t size = 0;
+};
+
+/// What protobuf puts before a field of this many bytes.
+std::string fieldHeader(int number, uint64_t length) {
+    using Stream = google::protobuf::io::CodedOutputStream;
+    std::array<uint8_t, 16> bytes{};
+    return {bytes.data(), Stream::WriteVarint64ToArray(length, Stream::WriteTagToArray(number << 3 | 2, bytes.data()))};
+}
+
+/// Serialising the whole message would copy every weight twice. Fields may come in any order, so the large
+/// tensors are framed here, and follow the rest of the graph.
+Pieces piecesOf(const Model& model) {
+    Pieces weights;
+    onnx::ModelProto proto = writeModel(model, [&](const Tensor& tensor, onnx::TensorProto& header) {
+        const std::string start =
+            header.SerializeAsString() + fieldHeader(onnx::TensorProto::kRawDataFieldNumber, tensor.byteSize());
+        weights.add(fieldHeader(onnx::GraphProto::kInitializerFieldNumber, start.size() + tensor.byteSize()) + start);
+        weights.add(tensor);
+        header.Clear();
+    });
+    auto& initializers = *proto.mutable_graph()->mutable_initializer();
+    initializers.erase(std::remove_if(initializers.begin(), initializers.end(),
+                                      [](const auto& tensor) { return tensor.name().empty(); }),
+                       initializers.end());
+    const std::string graph = proto.graph().SerializeAsString();
+    const auto opsets = proto.opset_import();
+    proto.clear_graph();
+    proto.clear_opset_import();
+
+    Pieces pieces;
+    pieces.add(proto.SerializeAsString() +
+               fieldHeader(onnx::ModelProto::kGraphFieldNumber, graph.size() + weights.size) + graph);
+    for (const Tensor& part : weights.parts) pieces.add(part);
+    proto.Clear();
+    *proto.mutable_opset_import() = opsets; // last, so that a file cut short anywhere is not a valid model
+    pieces.add(proto.SerializeAsString());
+    return pieces;
+}
+
 /// Opset 11 gave Resize new defaults, and the converter does not write out the old ones.
 void keepOldResizeRules(Graph& graph) {
     for (Node& node : graph.nodes) {
@@ -80,36 +137,26 @@ std::pair<std::string, Tensor> loadTensor(const Path& file) {
 }
 
 void saveModel(const Model& model, const Path& file) {
-    const auto bytesOf = [](const std::string& message) { return std::as_bytes(std::span(message)); };
-    if (savedSize(model) <= largestInlineModel)
-        return replaceFile(file, writeModel(model, writeInline).SerializeAsString());
+    const Pieces whole = piecesOf(model);
+    if (whole.size <= largestInlineModel) return replaceFile(file, [&](const File& opened) { whole.write(opened); });
 
     const Path dataFile = Path(file) += ".data";
-    replaceFile(file, [&](const File& graph) {
-        replaceFile(dataFile, [&](const File& data) {
-            uint64_t end = 0;
-            const auto append = [&](const Tensor& tensor, onnx::TensorProto& proto) {
-                constexpr uint64_t page = 4096; // so that a runtime can map each tensor
-                const uint64_t offset = (end + page - 1) / page * page;
-                data.write(offset, tensor.values<const std::byte>());
-                writeReference(dataFile.filename(), offset, tensor, proto);
-                end = offset + tensor.byteSize();
-            };
-            graph.write(0, bytesOf(writeModel(model, append).SerializeAsString()));
-        });
+    Pieces data;
+    Pieces graph;
+    graph.add(writeModel(model, [&](const Tensor& tensor, onnx::TensorProto& proto) {
+                  constexpr uint64_t page = 4096; // so that a runtime can map each tensor
+                  data.add(std::string((page - data.size % page) % page, '\0'));
+                  writeReference(dataFile.filename(), data.size, tensor, proto);
+                  data.add(tensor);
+              }).SerializeAsString());
+    replaceFile(file, [&](const File& opened) {
+        graph.write(opened);
+        replaceFile(dataFile, [&](const File& openedData) { data.write(openedData); });
     });
 }
 
 uint64_t savedSize(const Model& model) {
-    using Stream = google::protobuf::io::CodedOutputStream;
-    const auto growth = [](uint64_t size, uint64_t extra) {
-        return extra + Stream::VarintSize64(size + extra) - Stream::VarintSize64(size);
-    };
-    uint64_t weights = 0;
-    const onnx::ModelProto proto = writeModel(model, [&](const Tensor& tensor, const onnx::TensorProto& header) {
-        weights += growth(header.ByteSizeLong(), 1 + Stream::VarintSize64(tensor.byteSize()) + tensor.byteSize());
-    });
-    return proto.ByteSizeLong() + growth(proto.graph().ByteSizeLong(), weights);
+    return piecesOf(model).size;
 }
 
 void checkModel(const Model& model) {
@@ -144,6 +191,7 @@ Model upgraded(const Model& model, int64_t opset) {
         }
         if (model.opset() < 11) forEachGraph(result.graph, keepOldResizeRules);
         result.graph.outputs = model.graph.outputs;
+        result.graph.inferred.insert(model.graph.inferred.begin(), model.graph.inferred.end());
         result.fileBytes = model.fileBytes;
         tidy(result.graph);
         return result;

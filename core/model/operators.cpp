@@ -1,4 +1,5 @@
 #include "core/model/operators.h"
+#include "core/model/decode.h"
 
 #include <algorithm>
 #include <array>
@@ -67,6 +68,13 @@ bool isProduct(std::string_view floatOp) {
     return floatOp == "Conv" || floatOp == "ConvTranspose" || floatOp == "MatMul" || floatOp == "Gemm";
 }
 
+bool isEmbedding(const GraphIndex& index, const Node& node) {
+    const Tensor* table =
+        node.op == "Gather" && !index.isFixed(node.outputs[0]) ? storedWeights(index, node.input(0)) : nullptr;
+    return table != nullptr && node.integer("axis", 0) == 0 && table->shape().size() == 2 && table->shape()[1] >= 16 &&
+           table->size() >= 1024;
+}
+
 bool movesValues(const Node& node) {
     static const std::set<std::string_view> ops{"DepthToSpace", "Expand", "Flatten",   "Gather",       "MaxPool",
                                                 "Reshape",      "Resize", "Slice",     "SpaceToDepth", "Split",
@@ -96,15 +104,16 @@ DataType codeTypeOf(const GraphIndex& index, const std::string& tensor) {
     return movesValues(*source) ? codeTypeOf(index, source->input(0)) : DataType::Undefined;
 }
 
-std::optional<Affine> affineOf(const GraphIndex& index, const QuantizedOperand& operand) {
+std::optional<Affine> affineOf(const GraphIndex& index, const QuantizedOperand& operand, size_t bits) {
     const Tensor* scale = index.constant(operand.scale);
     const Tensor* zero = index.constant(operand.zeroPoint);
     if (scale == nullptr || scale->size() != 1 || !isFloating(scale->type())) return std::nullopt;
     if (!operand.zeroPoint.empty() && (zero == nullptr || zero->size() != 1)) return std::nullopt;
     const DataType type = zero != nullptr ? zero->type() : codeTypeOf(index, operand.codes);
-    if (!isByte(type)) return std::nullopt;
+    const bool isSigned = type == DataType::Int8 || type == DataType::Int16;
+    if (bitsOf(type) != bits || !(isSigned || type == DataType::UInt8 || type == DataType::UInt16)) return std::nullopt;
     return Affine{scale->toVector<float>()[0], zero != nullptr ? zero->toVector<int32_t>()[0] : 0,
-                  CodeRange::ofBits(8, type == DataType::Int8)};
+                  CodeRange::ofBits(static_cast<int>(bits), isSigned)};
 }
 
 std::optional<Rescaling> rescalingOf(const GraphIndex& index, const Node& product) {
@@ -116,9 +125,9 @@ std::optional<Rescaling> rescalingOf(const GraphIndex& index, const Node& produc
 }
 
 bool isQuantized(const Model& model) {
-    bool found = false;
+    bool found = model.metadata.contains(recipeKey);
     forEachNode(model.graph, [&](const Node& node, const Graph&) {
-        found = found || node.op.find("uantize") != std::string::npos || asQuantizedNode(node);
+        found = found || node.op.find("uantize") != std::string::npos || asQuantizedNode(node) || isBlockProduct(node);
     });
     return found;
 }

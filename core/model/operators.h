@@ -31,6 +31,9 @@ std::optional<QuantizedNode> asQuantizedNode(const Node& node);
 /// Conv, ConvTranspose, MatMul or Gemm.
 bool isProduct(std::string_view floatOp);
 
+/// Whether it is a Gather of rows from a float table that is large enough to be worth quantizing.
+bool isEmbedding(const GraphIndex& index, const Node& node);
+
 /// Whether its results lie within the range of its first input, so that it can work on codes as they are.
 bool movesValues(const Node& node);
 
@@ -40,8 +43,8 @@ QuantizedOperand operandOf(const Node& quantizer);
 /// The type of a tensor, found from the quantizer upstream where the graph does not say.
 DataType codeTypeOf(const GraphIndex& index, const std::string& tensor);
 
-/// The format of an operand, if its parameters are single constants and its codes are 8-bit integers.
-std::optional<Affine> affineOf(const GraphIndex& index, const QuantizedOperand& operand);
+/// The format of an operand, if its parameters are single constants and its codes are integers of this width.
+std::optional<Affine> affineOf(const GraphIndex& index, const QuantizedOperand& operand, size_t bits = 8);
 
 /// How the int32 result of a MatMulInteger or ConvInteger becomes real: a Cast, then a Mul by the product of the
 /// scales.

@@ -33,7 +33,6 @@ void widen(Tensor& tensor) {
 }
 
 void widenInside(Graph& graph) {
-    for (auto& [name, tensor] : graph.constants) widen(tensor);
     for (Node& node : graph.nodes) {
         for (auto& [key, attribute] : node.attributes) {
             if (auto* tensor = std::get_if<Tensor>(&attribute)) widen(*tensor);
@@ -91,7 +90,17 @@ bool absorb(Node& product, const Node& norm, const GraphIndex& index, Graph& gra
 
 void widenToFloat32(Graph& graph) {
     forEachGraph(graph, widenInside);
+    // Constants stay narrow behind a Cast, which is folded unless they are large weights.
     NameSource names(graph);
+    forEachGraph(graph, [&](Graph& scope) {
+        std::vector<Node> casts;
+        for (auto& [name, tensor] : std::exchange(scope.constants, {})) {
+            const std::string stored = isNarrowFloat(tensor.type()) ? names.take(name + "_narrow") : name;
+            if (stored != name) casts.push_back(cast(stored, name, DataType::Float32));
+            scope.constants[stored] = std::move(tensor);
+        }
+        scope.nodes.insert(scope.nodes.begin(), casts.begin(), casts.end());
+    });
     for (const Value& input : graph.inputs) {
         if (!isNarrowFloat(input.type)) continue;
         const std::string wide = names.take(input.name + "_float32");

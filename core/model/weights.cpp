@@ -6,6 +6,7 @@
 
 #include "core/kernels/codes.h"
 #include "core/kernels/transpose.h"
+#include "core/model/decode.h"
 
 namespace quantscope {
 
@@ -18,7 +19,10 @@ WeightLayout::WeightLayout(const Node& node, const std::string& floatOp, Shape s
             fmt::format("{} '{}' cannot have weights of shape {}", node.op, node.name, describe(m_shape)));
     }
     if (floatOp == "ConvTranspose") m_channelAxis = 1;
-    if (!isConv) m_channelAxis = node.integer("transB", 0) != 0 ? 0 : std::max<int64_t>(std::ssize(m_shape) - 1, 1);
+    if (!isConv)
+        m_channelAxis = floatOp == "Gather" || isBlockProduct(node) || node.integer("transB", 0) != 0
+                            ? 0
+                            : std::max<int64_t>(std::ssize(m_shape) - 1, 1);
 
     const std::span<const int64_t> sizes = m_shape;
     const bool isVector = sizes.size() == 1; // MatMul takes it as one column

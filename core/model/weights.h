@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <string>
 
 #include "core/kernels/operands.h"
@@ -7,8 +8,8 @@
 
 namespace quantscope {
 
-/// How a product node arranges its second operand. Quantizers and kernels see all of them as rows: one for each
-/// output channel, running along the reduction.
+/// How a product arranges its second operand, or a Gather its table. Quantizers and kernels see all of them as rows:
+/// one for each output channel, running along the reduction.
 class WeightLayout {
 public:
     /// `floatOp` is what `node` is or stands for. Throws for a shape that the operator cannot have.
@@ -16,6 +17,11 @@ public:
 
     /// The axis of the stored tensor along which output channels lie.
     [[nodiscard]] int64_t channelAxis() const { return m_channelAxis; }
+
+    [[nodiscard]] const Shape& shape() const { return m_shape; }
+
+    /// The stored tensor's sizes before, along and after that axis.
+    [[nodiscard]] std::array<int64_t, 3> aroundChannels() const { return {m_outer, m_filters.outChannels, m_inner}; }
 
     /// One row for each index along the channel axis.
     [[nodiscard]] const FilterShape& filters() const { return m_filters; }

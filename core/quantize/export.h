@@ -13,7 +13,7 @@ struct Quantized {
 
 /// The model with QuantizeLinear and DequantizeLinear pairs as the plan lays them out, in the patterns that ONNX
 /// Runtime fuses into integer kernels. `index` is that of `model`.
-Quantized buildQdq(const Model& model, const GraphIndex& index, const Plan& plan, const Target& target,
-                   const Progress& progress = {});
+Quantized buildQdq(const Model& model, const GraphIndex& index, const Plan& plan, const Calibration& calibration,
+                   const Target& target, const Progress& progress = {});
 
 } // namespace quantscope

@@ -88,6 +88,10 @@ std::vector<WeightPair> pairsOf(const FilterShape& shape, std::span<const Pairin
     return pairs;
 }
 
+std::vector<WeightPair> pairsToKeepSafe(const KernelChoice& layer, const Target& target) {
+    return pairsOf(layer.shape, std::array{targetNamed("ort-avx2").pairing(layer), target.pairing(layer)});
+}
+
 Affine roundSafely(std::span<const float> rows, int64_t depth, Affine format, std::span<const WeightPair> pairs,
                    bool mayWiden, bool exactAtScale, uint8_t* codes) {
     if (mayWiden && format.zeroPoint + signedOffset(format) == 0)

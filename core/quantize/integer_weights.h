@@ -7,7 +7,7 @@
 
 #include "core/base/tensor.h"
 #include "core/formats/affine.h"
-#include "core/kernels/pairs.h"
+#include "core/kernels/target.h"
 #include "core/quantize/recipe.h"
 
 namespace quantscope {
@@ -17,6 +17,9 @@ using WeightPair = std::pair<int32_t, int32_t>;
 
 /// The pairs of all these pairings, each once.
 std::vector<WeightPair> pairsOf(const FilterShape& shape, std::span<const Pairing> pairings);
+
+/// Those of ort-avx2, where any export may end up, and of the chosen target.
+std::vector<WeightPair> pairsToKeepSafe(const KernelChoice& layer, const Target& target);
 
 struct IntegerWeights {
     Tensor codes;                ///< int8 or uint8 rows

@@ -47,17 +47,19 @@ size_t dataInputCount(const Node& node) {
 
 Placement::Placement(const GraphIndex& index, const Recipe& recipe) {
     std::map<const Node*, Scheme> schemes;
-    std::set<std::string> reachable; // could be had as codes with no extra quantizer
-    std::set<std::string> wanted;    // read as codes by an integer node
+    std::set<std::string> wanted; // read as codes by an integer node
     for (const Node* node : index.nodes()) {
-        if (!isQuantizableProduct(index, *node) || !recipe.schemeFor(node->name).isStatic()) continue;
-        integerNodes.insert(node);
+        if (!isQuantizableProduct(index, *node)) continue;
+        const Scheme scheme = recipe.schemeFor(node->name);
+        if (scheme.runsOnCodes()) integerNodes.insert(node);
         for (const std::string& input : dataInputs(*node)) {
-            if (!index.isFixed(input)) reachable.insert(input), wanted.insert(input);
+            if (index.isFixed(input) || !scheme.needsRanges()) continue;
+            (scheme.runsOnCodes() ? wanted : rounded).insert(input);
         }
     }
 
     // Forwards: which nodes could run on codes.
+    std::set<std::string> reachable = wanted; // could be had as codes with no extra quantizer
     std::vector<const Node*> candidates;
     for (const Node* node : index.nodes()) {
         const auto isReachable = [&](const std::string& input) { return reachable.contains(input); };
@@ -65,7 +67,7 @@ Placement::Placement(const GraphIndex& index, const Recipe& recipe) {
             (computes(*node) || movesValues(*node)) && std::ranges::all_of(dataInputs(*node), isReachable);
         if (!follows && !integerNodes.contains(node)) continue;
         schemes[node] = recipe.schemeFor(node->name);
-        if (follows && !schemes[node].isStatic()) continue;
+        if (follows && !schemes[node].runsOnCodes()) continue;
         candidates.push_back(node);
         const auto results = resultsOf(index, *node);
         reachable.insert(results.begin(), results.end());
@@ -96,7 +98,7 @@ Placement::Placement(const GraphIndex& index, const Recipe& recipe) {
 }
 
 std::set<std::string> Placement::calibrated() const {
-    std::set<std::string> names;
+    std::set<std::string> names = rounded;
     for (const auto& [name, tensor] : tensors) {
         if (tensor.copyOf.empty()) names.insert(name);
     }

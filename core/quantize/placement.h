@@ -36,6 +36,8 @@ struct Placement {
     std::set<const Node*> integerNodes;
     std::map<std::string, QuantizedTensor> tensors;
 
+    std::set<std::string> rounded; ///< operands with a fixed range, of products that do not run on codes
+
     /// The tensors that need a range.
     [[nodiscard]] std::set<std::string> calibrated() const;
 };

@@ -35,8 +35,10 @@ Recipe withoutUnreached(const GraphIndex& index, Recipe recipe, const Calibratio
 
 Plan::Plan(const GraphIndex& index, const Recipe& recipe, const Calibration& calibration)
     : recipe(withoutUnreached(index, recipe, calibration, unreached)), placement(index, this->recipe) {
-    const std::set<std::string> calibrated = placement.calibrated();
-    const std::vector<std::string> names(calibrated.begin(), calibrated.end());
+    std::vector<std::string> names;
+    for (const auto& [name, tensor] : placement.tensors) {
+        if (tensor.copyOf.empty()) names.push_back(name);
+    }
     mapReduce(
         names.size(),
         [&](size_t i) { return chooseFormat(calibration.tensors.at(names[i]), placement.tensors.at(names[i]).scheme); },

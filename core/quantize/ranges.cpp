@@ -6,6 +6,13 @@
 namespace quantscope {
 namespace {
 
+Affine formatFor(float low, float high, const Scheme& scheme) {
+    return chooseAffine(low, high,
+                        CodeRange::ofBits(scheme.activations == ActivationFormat::Int16 ? 16 : 8,
+                                          scheme.activations != ActivationFormat::UInt8),
+                        {scheme.symmetric, scheme.powerOfTwo});
+}
+
 /// Running sums over a histogram's bins, which give the cost of any range in constant time.
 class Moments {
 public:
@@ -105,12 +112,10 @@ Affine search(const Extent& extent, const Scheme& scheme, int stepsPerOctave, co
 
 } // namespace
 
-Affine formatFor(float low, float high, const Scheme& scheme) {
-    return chooseAffine(low, high, CodeRange::ofBits(8, scheme.activations == ActivationFormat::Int8),
-                        {scheme.symmetric, scheme.powerOfTwo});
-}
-
 Affine chooseFormat(const Histogram& histogram, const Scheme& scheme) {
+    // Sixteen bits have room for any outlier, and more codes than the histogram has bins.
+    if (scheme.activations == ActivationFormat::Int16)
+        return formatFor(histogram.extent().low, histogram.extent().high, scheme);
     if (scheme.calibration == CalibrationMethod::Mse) {
         const Moments moments(histogram);
         return search(histogram.extent(), scheme, 32,

@@ -9,7 +9,4 @@ namespace quantscope {
 /// The format that a scheme gives to an activation with this histogram, which must have seen a finite value.
 Affine chooseFormat(const Histogram& histogram, const Scheme& scheme);
 
-/// The same for a known range.
-Affine formatFor(float low, float high, const Scheme& scheme);
-
 } // namespace quantscope

@@ -54,21 +54,44 @@ void apply(const Settings& settings, Scheme& scheme) {
             setting->choices.empty() ? setting->help : fmt::format("one of {}", fmt::join(setting->choices, ", "));
         throw std::runtime_error(fmt::format("{}: expected {}, found '{}'", key, expected, value));
     }
-    // Integer activations are of use only beside 8-bit integer weights.
-    if (settings.contains("weights") && !settings.contains("activations") && scheme.weights != WeightFormat::Int8 &&
-        scheme.weights != WeightFormat::UInt8) {
-        scheme.activations = ActivationFormat::Float;
+    // A format brings its usual companions, unless they are given beside it.
+    const BlockFormat* format = settings.contains("weights") ? blockFormatNamed(settings.at("weights")) : nullptr;
+    const bool hasBlocks = settings.contains("block-size") || (format != nullptr && format->usualBlockSize > 0);
+    if (!settings.contains("granularity") &&
+        (hasBlocks || (format != nullptr && scheme.granularity == Granularity::Block))) {
+        scheme.granularity = hasBlocks ? Granularity::Block : Granularity::Channel;
     }
+    if (!settings.contains("block-size") && format != nullptr && format->usualBlockSize > 0)
+        scheme.blockSize = format->usualBlockSize;
+    const bool suitsIntegerKernels = scheme.weights <= WeightFormat::UInt8 && scheme.granularity != Granularity::Block;
+    const bool changesWeights = settings.contains("weights") || settings.contains("granularity") || hasBlocks;
+    if (changesWeights && !suitsIntegerKernels && !settings.contains("activations") &&
+        scheme.activations <= ActivationFormat::Int8)
+        scheme.activations = ActivationFormat::Float;
+}
+
+std::vector<std::string> weightFormatNames() {
+    std::vector<std::string> names;
+    for (const BlockFormat& format : blockFormats) names.emplace_back(format.name);
+    names.emplace_back("float");
+    return names;
 }
 
 } // namespace
 
 const std::vector<Setting>& allSettings() {
     static const std::vector<Setting> settings{
-        choice("weights", "the format of weights", &Scheme::weights, {"int8", "uint8", "float"}),
-        choice("activations", "the format of activations", &Scheme::activations, {"uint8", "int8", "float"}),
+        choice("weights", "the format of weights", &Scheme::weights, weightFormatNames()),
+        choice("activations", "the format of activations", &Scheme::activations,
+               {"uint8", "int8", "int16", "dynamic", "fp8-e4m3", "fp8-e5m2", "mxfp8", "mxfp4", "nvfp4", "float"}),
         choice("granularity", "what shares one weight scale; a group is a convolution group", &Scheme::granularity,
-               {"tensor", "channel", "group"}),
+               {"tensor", "channel", "group", "block"}),
+        number<int64_t>("block-size", "the weights in one block", &Scheme::blockSize, 2, 65536),
+        choice("e8m0", "the rule for MX scales: the ceiling, which never clips, or the OCP specification's",
+               &Scheme::e8m0, {"ceil", "ocp"}),
+        choice("form",
+               "how formats below 8-bit integers are written: for ONNX Runtime, with ONNX's own types, or for TensorRT",
+               &Scheme::form, {"runtime", "standard", "tensorrt"}),
         number("weight-bits", "the bits that int8 and uint8 weights use", &Scheme::weightBits, 2, 8),
         flag("symmetric", "give zero the middle code wherever a range has both signs", &Scheme::symmetric),
         flag("power-of-two", "round integer scales up to powers of two", &Scheme::powerOfTwo),
@@ -88,6 +111,14 @@ bool LayerRule::matches(const std::string& layer) const {
 
 LayerRule keepFloat(std::string pattern) {
     return {std::move(pattern), {{"weights", "float"}, {"activations", "float"}}};
+}
+
+void Recipe::add(const LayerRule& rule) {
+    if (rule.pattern != "*") return rules.push_back(rule);
+    for (const char* companion : {"activations", "granularity", "block-size"}) {
+        if (rule.settings.contains("weights")) settings.erase(companion);
+    }
+    for (const auto& [key, value] : rule.settings) settings[key] = value;
 }
 
 Scheme Recipe::scheme() const {

@@ -1,42 +1,14 @@
 #pragma once
 
-#include <cstdint>
 #include <functional>
 #include <map>
 #include <string>
 #include <vector>
 
 #include "core/base/error.h"
+#include "core/quantize/scheme.h"
 
 namespace quantscope {
-
-enum class WeightFormat : std::uint8_t { Int8, UInt8, Float };
-enum class ActivationFormat : std::uint8_t { UInt8, Int8, Float };
-enum class Granularity : std::uint8_t { Tensor, Channel, Group };
-enum class CalibrationMethod : std::uint8_t { MinMax, Percentile, Entropy, Mse };
-
-/// How weights are kept from clamping in 16-bit pair sums.
-enum class PairRepair : std::uint8_t {
-    Always, ///< for every possible input
-    Data,   ///< for the inputs seen, as DNNLOWP does
-    None,
-};
-
-/// How one layer is quantized.
-struct Scheme {
-    WeightFormat weights = WeightFormat::Int8;
-    ActivationFormat activations = ActivationFormat::UInt8;
-    Granularity granularity = Granularity::Channel;
-    int weightBits = 8;
-    bool symmetric = false;
-    bool powerOfTwo = false;
-    CalibrationMethod calibration = CalibrationMethod::Mse;
-    double percentile = 99.999;
-    PairRepair pairRepair = PairRepair::Always;
-
-    /// Whether activations have ranges that data must give.
-    [[nodiscard]] bool isStatic() const { return activations != ActivationFormat::Float; }
-};
 
 /// One field of a Scheme, as the command line, the window and recipe files all spell it.
 struct Setting {
@@ -68,6 +40,9 @@ LayerRule keepFloat(std::string pattern);
 struct Recipe {
     Settings settings;
     std::vector<LayerRule> rules;
+
+    /// A rule for "*" changes the settings for the whole model. A new weight format brings its usual companions.
+    void add(const LayerRule& rule);
 
     /// Both throw for an unknown setting or value.
     [[nodiscard]] Scheme scheme() const;

@@ -87,8 +87,7 @@ int64_t repair(Graph& graph, const GraphIndex& index, const StoredProduct& produ
     const FilterShape& shape = layout.filters();
     const bool isSigned = stored.type() == DataType::Int8;
     const KernelChoice choice{shape, true, isSigned, product.node->op == "ConvInteger", product.floatOp == "Conv"};
-    const std::vector<WeightPair> pairs =
-        pairsOf(shape, std::array{targetNamed("ort-avx2").pairing(choice), target.pairing(choice)});
+    const std::vector<WeightPair> pairs = pairsToKeepSafe(choice, target);
 
     const bool rescales = canRescale(index, product, shape.outChannels);
     const bool sharesScale = rescales && index.constant(product.weights.scale)->size() == 1;

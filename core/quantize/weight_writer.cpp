@@ -3,24 +3,26 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
+#include <cstring>
 #include <utility>
 
 #include "core/kernels/codes.h"
 #include "core/kernels/statistics.h"
-#include "core/model/weights.h"
+#include "core/kernels/transpose.h"
+#include "core/model/decode.h"
+#include "core/model/operators.h"
+#include "core/quantize/block_writer.h"
 #include "core/quantize/integer_weights.h"
-#include "core/quantize/ranges.h"
 
 namespace quantscope {
 namespace {
 
-Extent finiteExtent(const Tensor& constant, const std::string& name, const Node& product) {
+Extent finiteExtent(const Tensor& constant, const std::string& name, const Node& layer) {
     const Extent extent = extentOf(constant.values<const float>());
     if (extent.nonFinite == 0) return extent;
     throw std::runtime_error(
         fmt::format("'{}' of the layer '{}' holds {} NaN or infinite values; repair it, or keep the layer in float",
-                    name, product.name, extent.nonFinite));
+                    name, layer.name, extent.nonFinite));
 }
 
 /// The bias as one value for each channel, if it is that, divided by the input's scale.
@@ -37,81 +39,164 @@ std::vector<float> biasInInputSteps(const GraphIndex& index, const Node& product
     return values;
 }
 
+std::string dequantizer(GraphBuilder& builder, const std::string& name, const Tensor& codes,
+                        const std::vector<Affine>& formats, int64_t axis) {
+    const auto [scale, zeroPoint] = builder.parameters(name, formats);
+    GraphBuilder::Attributes attributes;
+    if (formats.size() > 1) attributes["axis"] = axis;
+    return builder.apply("DequantizeLinear", {builder.constant(name + "_q", codes), scale, zeroPoint}, name + "_dq",
+                         attributes);
+}
+
+std::string integerBias(GraphBuilder& builder, const std::string& name, const std::vector<float>& inInputSteps,
+                        const std::vector<Affine>& weights, float inputScale) {
+    std::vector<int32_t> codes(inInputSteps.size());
+    std::vector<float> scales(weights.size());
+    for (int64_t channel = 0; channel < std::ssize(codes); ++channel) {
+        codes[channel] = static_cast<int32_t>(
+            std::llrint(static_cast<double>(inInputSteps[channel]) / forChannel(weights, channel).scale));
+    }
+    std::ranges::transform(weights, scales.begin(), [&](const Affine& format) { return inputScale * format.scale; });
+    const Shape shape{std::ssize(codes)};
+    return builder.apply(
+        "DequantizeLinear",
+        {builder.constant(name + "_q", Tensor::of(DataType::Int32, shape, codes)),
+         builder.constant(name + "_s", Tensor::of(DataType::Float32, scales.size() == 1 ? Shape() : shape, scales))},
+        name + "_dq", {{"axis", int64_t{0}}});
+}
+
+bool areEqual(const Tensor& first, const Tensor& second) {
+    return first.type() == second.type() && first.shape() == second.shape() &&
+           std::memcmp(first.values<const char>().data(), second.values<const char>().data(), first.byteSize()) == 0;
+}
+
 } // namespace
 
-void WeightWriter::rewrite(Node& product, const Scheme& scheme, const std::optional<Affine>& input,
-                           GraphBuilder& builder) {
+WeightWriter::WeightWriter(const GraphIndex& index, const Recipe& recipe, const Target& target,
+                           std::vector<std::string>& notes)
+    : m_index(index), m_recipe(recipe), m_target(target), m_notes(notes) {
+    for (const Node* gather : index.nodes()) {
+        if (!isEmbedding(index, *gather)) continue;
+        const Tensor& table = *storedWeights(index, gather->input(0));
+        for (const Node* product : index.nodes()) {
+            const Tensor* weights =
+                product->op == "MatMul" || product->op == "Gemm" ? storedWeights(index, product->input(1)) : nullptr;
+            if (weights == nullptr || weights->shape().size() != 2 || weights->size() != table.size()) continue;
+            if (areEqual(*weights, table) || areEqual(transposed(toFloat32(*weights)), toFloat32(table)))
+                m_tiedProducts[gather->input(0)] = product;
+        }
+    }
+}
+
+void WeightWriter::rewriteProduct(Node& product, const std::optional<Affine>& input, GraphBuilder& builder) {
+    const Scheme scheme = m_recipe.schemeFor(product.name);
     if (scheme.weights == WeightFormat::Float) return;
     // Integer kernels take their first operand in an activation's format, even where it is the constant one.
-    if (const Tensor* first = m_index.constant(product.input(0))) {
+    if (const Tensor* first = m_index.constant(product.input(0)); first != nullptr && scheme.hasIntegerWeights()) {
         const Extent extent = finiteExtent(*first, product.input(0), product);
-        const Affine format = formatFor(extent.low, extent.high, scheme);
+        const Affine format =
+            chooseAffine(extent.low, extent.high, CodeRange::ofBits(8, scheme.activations == ActivationFormat::Int8),
+                         {scheme.symmetric, scheme.powerOfTwo});
         const Tensor codes(format.codes.isSigned() ? DataType::Int8 : DataType::UInt8, first->shape());
         quantize(first->values<const float>(), format, codes.values<uint8_t>().data());
-        product.inputs[0] = store(product.input(0), {&builder, codes, {format}, 0}, builder);
+        product.inputs[0] = dequantizer(builder, product.input(0), codes, {format}, 0);
     }
-    const Tensor* weights = m_index.constant(product.input(1));
+    const Tensor* weights = storedWeights(m_index, product.input(1));
     if (weights == nullptr || weights->size() == 0) return;
-    finiteExtent(*weights, product.input(1), product);
+    const bool isTied =
+        std::ranges::any_of(m_tiedProducts, [&](const auto& tie) { return tie.second->name == product.name; });
+    scheme.hasIntegerWeights() ? writeIntegers(product, toFloat32(*weights), scheme, input, builder)
+                               : writeBlocks(product, 1, *weights, scheme, !isTied, builder);
+    weights->evict();
+}
 
-    const WeightLayout layout(product, product.op, weights->shape());
+void WeightWriter::rewriteTable(Node& gather, GraphBuilder& builder) {
+    const Scheme scheme = m_recipe.schemeFor(gather.name);
+    if (scheme.weights == WeightFormat::Float) return;
+    const Tensor& table = *storedWeights(m_index, gather.input(0));
+    const auto tie = m_tiedProducts.find(gather.input(0));
+    if (tie == m_tiedProducts.end() || !(m_recipe.schemeFor(tie->second->name) == scheme)) {
+        writeBlocks(gather, 0, table, scheme, false, builder);
+        return table.evict();
+    }
+
+    Node product = *tie->second;
+    const bool isTransposed = !areEqual(*storedWeights(m_index, product.input(1)), table);
+    rewriteProduct(product, {}, builder);
+    // A runtime does not fold DequantizeLinear, and would decode the whole table for each look-up.
+    const std::string decoded =
+        scheme.hasIntegerWeights() ? builder.foldableDequantizer(product.input(1)) : product.input(1);
+    gather.inputs[0] =
+        isTransposed ? builder.apply("Transpose", {decoded}, gather.input(0), {{"perm", Shape{1, 0}}}) : decoded;
+}
+
+void WeightWriter::writeIntegers(Node& product, const Tensor& weights, const Scheme& scheme,
+                                 const std::optional<Affine>& input, GraphBuilder& builder) {
+    finiteExtent(weights, product.input(1), product);
+    const WeightLayout layout(product, product.op, weights.shape());
     const FilterShape& shape = layout.filters();
     // The channels of a grouped ConvTranspose are not one axis of its weights, so its bias stays float.
     const bool hasIntegerBias = input && (product.op != "ConvTranspose" || product.integer("group", 1) == 1);
     const std::vector<float> biases =
         hasIntegerBias ? biasInInputSteps(m_index, product, shape.outChannels, *input) : std::vector<float>();
 
-    // ONNX Runtime turns int8 activations into uint8 on x86, and has no integer ConvTranspose.
+    // ONNX Runtime has no integer ConvTranspose, and runs a Conv with dynamic ranges in float.
+    const bool isDynamicProduct = scheme.activations == ActivationFormat::Dynamic && !product.op.starts_with("Conv");
+    const bool repairs = scheme.pairRepair == PairRepair::Always &&
+                         (isDynamicProduct || (scheme.runsOnCodes() && product.op != "ConvTranspose"));
     const KernelChoice choice{shape, true, scheme.weights == WeightFormat::Int8, false, product.op == "Conv"};
-    const std::array pairings{targetNamed("ort-avx2").pairing(choice), m_target.pairing(choice)};
-    const bool repairs = scheme.pairRepair == PairRepair::Always && scheme.activations != ActivationFormat::Float &&
-                         product.op != "ConvTranspose";
     Scheme storable = scheme;
-    if (product.op == "MatMul" && weights->shape().size() > 2)
+    if (product.op == "MatMul" && weights.shape().size() > 2)
         storable.granularity = Granularity::Tensor; // all that ONNX Runtime runs
-    const IntegerWeights result = quantizeWeights(layout.toRows(*weights), shape, storable, biases,
-                                                  repairs ? pairsOf(shape, pairings) : std::vector<WeightPair>());
+    const IntegerWeights result =
+        quantizeWeights(layout.toRows(weights), shape, storable, biases,
+                        repairs ? pairsToKeepSafe(choice, m_target) : std::vector<WeightPair>());
     if (result.widenedForBias > 0) {
         m_notes.push_back(
             fmt::format("The weight scale of {} channels of '{}' was widened so that their bias fits in 32 bits.",
                         result.widenedForBias, product.name));
     }
-    product.inputs[1] = store(product.input(1),
-                              {&builder, layout.fromRows(result.codes), result.formats, layout.channelAxis()}, builder);
-    if (biases.empty()) return;
-
-    std::vector<int32_t> codes(biases.size());
-    std::vector<float> scales(result.formats.size());
-    for (int64_t channel = 0; channel < shape.outChannels; ++channel) {
-        codes[channel] = static_cast<int32_t>(
-            std::llrint(static_cast<double>(biases[channel]) / forChannel(result.formats, channel).scale));
-    }
-    std::ranges::transform(result.formats, scales.begin(),
-                           [&](const Affine& format) { return input->scale * format.scale; });
-    const std::string bias = product.input(2);
-    product.inputs[2] = builder.apply(
-        "DequantizeLinear",
-        {builder.constant(bias + "_q", Tensor::of(DataType::Int32, {shape.outChannels}, codes)),
-         builder.constant(bias + "_s", Tensor::of(DataType::Float32,
-                                                  scales.size() == 1 ? Shape() : Shape{shape.outChannels}, scales))},
-        bias + "_dq", {{"axis", int64_t{0}}});
+    product.inputs[1] =
+        dequantizer(builder, product.input(1), layout.fromRows(result.codes), result.formats, layout.channelAxis());
+    if (!biases.empty() && input)
+        product.inputs[2] = integerBias(builder, product.input(2), biases, result.formats, input->scale);
 }
 
-std::string WeightWriter::store(const std::string& original, Stored wanted, GraphBuilder& builder) {
-    for (auto [entry, end] = m_stored.equal_range(original); entry != end; ++entry) {
-        const Stored& stored = entry->second;
-        if (stored.builder == wanted.builder && stored.axis == wanted.axis && stored.formats == wanted.formats &&
-            std::ranges::equal(stored.codes.values<const uint8_t>(), wanted.codes.values<const uint8_t>())) {
-            return stored.dequantized;
-        }
+void WeightWriter::writeBlocks(Node& layer, size_t slot, const Tensor& weights, const Scheme& scheme, bool mayPack,
+                               GraphBuilder& builder) const {
+    const WeightLayout layout(layer, layer.op, weights.shape());
+    const BlockSpec spec = scheme.weightBlocks();
+    if (scheme.form == Form::TensorRt && spec.blockSize > 0 && layout.filters().depth() % spec.blockSize != 0) {
+        throw std::runtime_error(
+            fmt::format("TensorRT needs whole blocks of {}, and the layer '{}' reduces over {}; keep it in float",
+                        spec.blockSize, layer.name, layout.filters().depth()));
     }
-    const auto [scale, zeroPoint] = builder.parameters(original, wanted.formats);
-    GraphBuilder::Attributes attributes;
-    if (wanted.formats.size() > 1) attributes["axis"] = wanted.axis;
-    wanted.dequantized =
-        builder.apply("DequantizeLinear", {builder.constant(original + "_q", wanted.codes), scale, zeroPoint},
-                      original + "_dq", attributes);
-    return m_stored.emplace(original, std::move(wanted))->second.dequantized;
+    const auto quantized = [&] {
+        try {
+            return quantizeBlocks(layout.toRows(toFloat32(weights)), spec);
+        } catch (const std::runtime_error&) {
+            finiteExtent(toFloat32(weights), layer.input(slot), layer); // to name them
+            throw;
+        }
+    };
+    BlockWriter writer(builder, layer.input(slot), quantized(), spec);
+
+    const bool isPlainProduct = (layer.op == "MatMul" || layer.op == "Gemm") && weights.shape().size() == 2 &&
+                                layer.integer("transA", 0) == 0 && layer.attribute("beta", 1.0F) == 1 &&
+                                layer.attribute("alpha", 1.0F) == 1;
+    if (scheme.form != Form::Runtime || !mayPack || !isPlainProduct || !writer.fitsPackedProduct()) {
+        layer.inputs[slot] =
+            writer.restore(scheme.form == Form::Runtime ? writer.portableRows()
+                                                        : writer.dequantizedRows(scheme.form == Form::TensorRt),
+                           layout);
+        return;
+    }
+    Node packed = writer.packedProduct(layer.input(0));
+    packed.name = layer.name;
+    packed.outputs = {layer.input(2).empty() ? layer.outputs[0] : builder.freshName(layer.outputs[0])};
+    if (!layer.input(2).empty())
+        builder.add(std::exchange(packed, {"Add", {packed.outputs[0], layer.input(2)}, layer.outputs}));
+    layer = std::move(packed);
 }
 
 } // namespace quantscope

@@ -9,30 +9,33 @@
 
 namespace quantscope {
 
-/// Replaces a product's constant operands with quantized ones, behind the nodes that decode them.
+/// Replaces a layer's constant operands with quantized ones, behind the nodes that decode them. Both functions
+/// throw for weights that are not finite, or that the scheme's form cannot hold.
 class WeightWriter {
 public:
-    WeightWriter(const GraphIndex& index, const Target& target, std::vector<std::string>& notes)
-        : m_index(index), m_target(target), m_notes(notes) {}
+    WeightWriter(const GraphIndex& index, const Recipe& recipe, const Target& target, std::vector<std::string>& notes);
 
-    /// `input` is the format of the product's first operand, where that is fixed. Throws for non-finite weights.
-    void rewrite(Node& product, const Scheme& scheme, const std::optional<Affine>& input, GraphBuilder& builder);
+    /// `input` is the format of the product's first operand, where that is 8-bit codes with a fixed range. The
+    /// product may become another operator, or the Add of its bias after one.
+    void rewriteProduct(Node& product, const std::optional<Affine>& input, GraphBuilder& builder);
+
+    /// For a Gather from an embedding table.
+    void rewriteTable(Node& gather, GraphBuilder& builder);
 
 private:
-    /// One stored copy serves every layer that would store the same.
-    struct Stored {
-        const GraphBuilder* builder;
-        Tensor codes;
-        std::vector<Affine> formats;
-        int64_t axis;
-        std::string dequantized;
-    };
-    std::string store(const std::string& original, Stored wanted, GraphBuilder& builder);
+    void writeIntegers(Node& product, const Tensor& weights, const Scheme& scheme, const std::optional<Affine>& input,
+                       GraphBuilder& builder);
+    void writeBlocks(Node& layer, size_t slot, const Tensor& weights, const Scheme& scheme, bool mayPack,
+                     GraphBuilder& builder) const;
 
     const GraphIndex& m_index;
+    const Recipe& m_recipe;
     const Target& m_target;
     std::vector<std::string>& m_notes;
-    std::multimap<std::string, Stored> m_stored;
+
+    /// For a table that a product also multiplies by, perhaps transposed: that product. Both then store the same
+    /// bytes, which the file holds once.
+    std::map<std::string, const Node*> m_tiedProducts;
 };
 
 } // namespace quantscope

@@ -4,10 +4,14 @@
 #include <set>
 #include <utility>
 
+#include "core/kernels/transpose.h"
+#include "core/model/decode.h"
 #include "core/model/graph_builder.h"
 #include "core/model/onnx_file.h"
 #include "core/model/operators.h"
 #include "core/model/rewrites.h"
+#include "core/model/rounding.h"
+#include "core/model/runnable.h"
 #include "core/model/weights.h"
 #include "core/runtime/normalise.h"
 
@@ -21,16 +25,7 @@ public:
     explicit Dequantizer(const Graph& graph) : m_index(graph), m_names(graph) {}
 
     Graph rewrite(const Graph& original) {
-        Graph graph = original;
-        graph.nodes.clear();
-        graph.inferred.clear();
-        GraphBuilder builder(graph, m_names);
-        for (const Node& source : original.nodes) {
-            Node node = source;
-            std::ranges::transform(source.bodies, node.bodies.begin(),
-                                   [&](const Graph& body) { return rewrite(body); });
-            write(source, std::move(node), builder);
-        }
+        Graph graph = rewritten(original, m_names, std::bind_front(&Dequantizer::write, this));
         for (const Value& output : graph.outputs) {
             if (m_real.contains(output.name))
                 throw std::runtime_error("its output '" + output.name +
@@ -51,13 +46,29 @@ private:
             }
             return writeFloatTwin(std::move(node), *quantized, builder);
         }
+        if (isBlockProduct(node)) {
+            const std::string weights =
+                builder.constant(node.input(1), transposed(decodeBlockProduct(m_index, source)));
+            const std::string result = builder.freshName(node.outputs[0]);
+            builder.add({"MatMul", {node.input(0), weights}, {result}, {}, node.name});
+            return builder.add(node.input(5).empty() ? Node{"Identity", {result}, node.outputs}
+                                                     : Node{"Add", {result, node.input(5)}, node.outputs});
+        }
+        if (const std::string exact = beforeRounding(m_index, node.outputs[0]).source; exact != node.outputs[0]) {
+            if (std::ranges::none_of(m_index.consumers(node.outputs[0]), [](const Node* reader) {
+                    return isProduct(reader->op) || isBlockProduct(*reader) || reader->op == "Identity";
+                }))
+                return builder.add(std::move(node));
+            return builder.add({"Identity", {exact}, node.outputs});
+        }
         if (m_skipped.contains(&source)) return builder.add({"Identity", {m_skipped[&source]}, node.outputs});
         if (node.op == "QuantizeLinear") return writeClamp(node.input(0), operandOf(node), builder);
         if (node.op == "DequantizeLinear") {
-            return builder.add(
-                {"Identity",
-                 {real(operandOf(node), node.integer("axis", 1), builder, node.integer("block_size", 0))},
-                 node.outputs});
+            const Tensor weights = decodeConstant(m_index, node.outputs[0]);
+            return builder.add({"Identity",
+                                {weights ? builder.constant(node.outputs[0], weights)
+                                         : real(operandOf(node), node.integer("axis", 1), builder)},
+                                node.outputs});
         }
         if (node.op == "DynamicQuantizeLinear") return writeClamp(node.input(0), {node.outputs[0]}, builder);
         if (m_real.contains(node.input(0)) && node.op != "Shape")
@@ -65,18 +76,15 @@ private:
         builder.add(std::move(node));
     }
 
-    std::string real(const QuantizedOperand& operand, int64_t axis, GraphBuilder& builder, int64_t blockSize = 0) {
+    std::string real(const QuantizedOperand& operand, int64_t axis, GraphBuilder& builder) {
         if (m_real.contains(operand.codes)) return operand.codes;
-        const Tensor* codes = m_index.constant(operand.codes);
-        const Tensor scale = operand.scale.empty() ? Tensor::scalar(1) : valueOf(operand.scale);
-        const Tensor zero = valueOf(operand.zeroPoint);
-        if (codes != nullptr && scale && blockSize == 0 && bitsOf(codes->type()) >= 8)
-            return builder.constant(operand.codes + "_real", dequantized(*codes, scale, zero, axis));
-        GraphBuilder::Attributes attributes{{"axis", axis}};
-        if (blockSize > 0) attributes["block_size"] = blockSize;
-        const std::string scaleName = operand.scale.empty() ? builder.constant("one", scale) : operand.scale;
-        return builder.apply("DequantizeLinear", {operand.codes, scaleName, operand.zeroPoint}, operand.codes + "_real",
-                             attributes);
+        const std::string scale = operand.scale.empty() ? builder.scalar(1) : operand.scale;
+        if (!valueOf(operand.codes) || !valueOf(operand.scale)) {
+            return builder.apply("DequantizeLinear", {operand.codes, scale, operand.zeroPoint}, operand.codes + "_real",
+                                 {{"axis", axis}});
+        }
+        return builder.constant(operand.codes + "_real",
+                                dequantized(valueOf(operand.codes), valueOf(scale), valueOf(operand.zeroPoint), axis));
     }
 
     [[nodiscard]] Tensor valueOf(const std::string& name) const {
@@ -130,6 +138,7 @@ private:
 
 Model impliedFloatModel(const Model& quantized) {
     Model model = upgraded(quantized, lowestOpset);
+    makeRunnable(model);
     splitDynamicProducts(model.graph);
     model.graph = blaming(model.file, "cannot make a float reference of it",
                           [&] { return Dequantizer(model.graph).rewrite(model.graph); });

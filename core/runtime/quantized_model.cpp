@@ -3,12 +3,14 @@
 #include "core/base/parallel.h"
 #include "core/kernels/pool.h"
 #include "core/model/rewrites.h"
+#include "core/model/runnable.h"
 #include "core/runtime/geometry.h"
 
 namespace quantscope {
 namespace {
 
-Model fuse(Model model) {
+Model fuse(Model model, std::vector<std::string>& notes) {
+    notes = makeRunnable(model);
     splitDynamicProducts(model.graph);
     return optimised(model, Optimisation::Fuse);
 }
@@ -16,7 +18,7 @@ Model fuse(Model model) {
 } // namespace
 
 QuantizedModel::QuantizedModel(const Model& model, const Target& target, bool countPairs)
-    : m_fused(fuse(model)), m_index(m_fused.graph) {
+    : m_fused(fuse(model, m_notes)), m_index(m_fused.graph) {
     std::vector<const Node*> products;
     for (const Node* node : m_index.nodes()) {
         if (IntegerLayer::canRun(*node)) products.push_back(node);

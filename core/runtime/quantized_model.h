@@ -16,6 +16,8 @@ public:
     QuantizedModel(const QuantizedModel&) = delete;
     QuantizedModel& operator=(const QuantizedModel&) = delete;
 
+    /// On what had to be rewritten before ONNX Runtime could take the model.
+    [[nodiscard]] const std::vector<std::string>& notes() const { return m_notes; }
     [[nodiscard]] const Model& fused() const { return m_fused; }
     [[nodiscard]] const GraphIndex& index() const { return m_index; }
     [[nodiscard]] const std::vector<IntegerLayer>& layers() const { return m_layers; }
@@ -33,6 +35,7 @@ public:
     void run(const HostCall& call, const RunMode& mode, std::span<LayerTally> tallies = {}) const;
 
 private:
+    std::vector<std::string> m_notes;
     Model m_fused;
     GraphIndex m_index;
     std::vector<IntegerLayer> m_layers;

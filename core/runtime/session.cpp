@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "core/base/files.h"
+#include "core/model/constants.h"
 #include "core/model/graph_index.h"
 #include "core/model/onnx_file.h"
 
@@ -242,12 +243,15 @@ Model optimised(const Model& model, Optimisation optimisation, bool keepSigned) 
     options.AddConfigEntry(kOrtSessionOptionsOptimizedModelExternalInitializersFileName, "weights");
     options.AddConfigEntry(kOrtSessionOptionsConfigDisablePrepacking, "1");
     if (keepSigned) options.AddConfigEntry(kOrtSessionOptionsQDQIsInt8Allowed, "1");
-    load(model, std::move(options));
-
     Model result = model;
+    std::map<std::string, Tensor> weights = withholdWeights(result.graph, optimisation != Optimisation::Fold);
+    load(result, std::move(options));
+
     Model saved = loadModel(file);
     result.graph = std::move(saved.graph);
     result.graph.inputs = model.graph.inputs;
+    result.graph.constants.merge(weights);
+    removeUnused(result.graph);
     // It declares every domain that it knows, and another runtime would refuse those.
     result.opsets = {{"", saved.opset()}};
     forEachNode(result.graph,

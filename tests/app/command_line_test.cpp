@@ -31,6 +31,7 @@ class CommandLineTest : public QObject {
     Tensor m_samples = Random().normal({20, 3, 8, 8});
     Path m_model = m_folder.save("float.onnx", smallCnn());
     Path m_data = m_folder.save("data.npz", {{"x", m_samples}});
+    Path m_unseen = m_folder.save("unseen.npz", {{"x", Random(2).normal({20, 3, 8, 8}, 1.1F)}});
     Path m_quantized = m_folder / "int8.onnx";
     Path m_json = m_folder / "report.json";
 
@@ -78,6 +79,16 @@ private slots:
         QCOMPARE(run({"quantize", m_model, "--activations", "float", "-o", m_folder / "weights.onnx"}).status, 0);
     }
 
+    void formatsCoversEveryWeight() {
+        const Outcome outcome =
+            run({"formats", m_model, "--block-size", "16", "--json", m_json, "--html", m_folder / "formats.html"});
+        VERIFY_CONTAINS(outcome.output, "nvfp4");
+        const QJsonValue formats = jsonOf(m_json)["layers"][2]["formats"];
+        QCOMPARE(formats.toObject().size(), 10);
+        QCOMPARE(formats["mxfp8"]["bits_per_weight"], 8.5);
+        VERIFY_NEAR(formats["mxfp8"]["sqnr_db"].toDouble(), 31.5, 1);
+    }
+
     void bothStylesScoreInOnnxRuntimeAsReported() {
         for (const char* style : {"qdq", "qoperator"}) {
             const Path file = m_folder / "styled.onnx";
@@ -98,8 +109,8 @@ private slots:
     void eachLimitCanPassAndFail() {
         for (const auto& [limit, loose, tight] :
              {std::tuple{"--min-sqnr", "20", "90"}, {"--min-layer-sqnr", "20", "90"}, {"--max-clipped", "1", "0"}}) {
-            QCOMPARE(validate({limit, loose}).status, 0);
-            const Outcome failed = validate({limit, tight});
+            QCOMPARE(validate({limit, loose, "--eval-data", m_unseen}).status, 0);
+            const Outcome failed = validate({limit, tight, "--eval-data", m_unseen});
             QCOMPARE(failed.status, 1);
             VERIFY_CONTAINS(failed.output, QString("FAIL ") + QString(limit).mid(2));
         }
@@ -143,7 +154,7 @@ private slots:
         Model model = smallCnn();
         model.graph.nodes[0].name = "=1,\"<script>&\x1b\xff";
         const Path file = m_folder.save("odd.onnx", model);
-        const Outcome outcome = run({"validate", file, m_quantized, "--data", m_data, "--max-clipped", "0",
+        const Outcome outcome = run({"validate", file, m_quantized, "--data", m_unseen, "--max-clipped", "0",
                                      "--min-layer-sqnr", "90", "--json", m_json, "--csv", m_folder / "r.csv", "--html",
                                      m_folder / "r.html", "--junit", m_folder / "r.xml"});
         QCOMPARE(outcome.status, 1);

@@ -64,6 +64,15 @@ private slots:
         VERIFY_NEAR(analysis.report.outputs[0].error.sqnrDb(), stock, 0.5);
     }
 
+    void aFileThatOnnxRuntimeCannotRunIsStillAnalysed() {
+        Request request = corpusRequest("yunet", "imagenet", {.preset = "raw", .bgr = true}, 2);
+        request.against = sharedFile("corpus/models/yunet_int8_blocked.onnx");
+        Study study = openStudy(request);
+        const Report report = analyse(study, request, {}).report;
+        VERIFY_CONTAINS(report.notes.at(0).c_str(), "26 DequantizeLinear nodes");
+        VERIFY_ABOVE(report.outputs[0].error.sqnrDb(), 25);
+    }
+
     void theMiscalibratedModelsFirstFindingIsItsInputScale() {
         const Request request = corpusRequest("mobilenet_v2_int8_qdq_miscalibrated", "imagenet", {"imagenet"}, 4);
         Study study = openStudy(request);

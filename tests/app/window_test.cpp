@@ -7,8 +7,10 @@
 #include <QHeaderView>
 #include <QLabel>
 #include <QLineEdit>
+#include <QPushButton>
 #include <QSignalSpy>
 #include <QTabBar>
+#include <QTabWidget>
 #include <QTextBrowser>
 #include <QTimer>
 
@@ -132,6 +134,22 @@ private slots:
         QVERIFY(finishes());
         QCOMPARE(report().riskyPairs(), 0);
         QCOMPARE(child<QComboBox>("pair-repair")->currentText(), "always");
+    }
+
+    void comparesFormatsAndExportsAMix() {
+        QVERIFY(openWithData());
+        child<QTabWidget>("pages")->setCurrentIndex(1);
+        QVERIFY(finishes());
+        auto* map = child<QTableView>("formatErrors");
+        const QModelIndex cell = map->model()->index(3, static_cast<int>(WeightFormat::Nf4));
+        QTest::mouseClick(map->viewport(), Qt::LeftButton, {}, map->visualRect(cell).center());
+        QCOMPARE(child<QLabel>("packedBytes")->text().split(' ').size(), 32);
+        QCOMPARE(child<ChartView>("bySize")->chart().series.size(), 6);
+
+        QTest::mouseClick(child<QPushButton>("useFormat"), Qt::LeftButton);
+        QVERIFY(finishes() && answer("export", "fileNameEdit", m_folder / "mix.onnx"));
+        VERIFY_NEAR(layerNamed(report(), "classifier").weights.sqnrDb(), cell.data().toDouble(), 0.051);
+        QCOMPARE(countOf(loadModel(m_folder / "mix.onnx"), "MatMulBnb4"), 1);
     }
 
     void anErrorKeepsWhatWasThere() {

@@ -84,7 +84,7 @@ private slots:
                                          {448.0F, 127},
                                          {449.0F, 128},
                                          {3e38F, 247}}) {
-            QCOMPARE(e8m0Ceiling(amax), code);
+            QCOMPARE(e8m0Code(amax, 448, E8m0Rule::Ceiling), code);
         }
     }
 };

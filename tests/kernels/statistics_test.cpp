@@ -91,7 +91,7 @@ private slots:
                     amax = std::max(amax, std::abs(values[i]));
                 }
                 BlockHistogram blocks;
-                blocks.add(values, length, inner, 32);
+                blocks.add(floats({3, length, inner}, values), 1, {});
                 const std::vector<double> edges = blocks.amaxEdges();
                 std::vector<uint64_t> bins(edges.size() - 1);
                 std::map<int, uint64_t> codes;
@@ -100,7 +100,7 @@ private slots:
                     ++codes[127 + static_cast<int>(std::ceil(std::log2(amax / 448.0)))];
                 }
                 QCOMPARE(blocks.amaxCounts(), bins);
-                QCOMPARE(blocks.e8m0Counts(), (std::vector<std::pair<int, uint64_t>>(codes.begin(), codes.end())));
+                QCOMPARE(blocks.e8m0Counts(), codes);
             }
         });
     }

@@ -7,8 +7,10 @@
 #include <numeric>
 
 #include "core/formats/affine.h"
+#include "core/kernels/blocks.h"
 #include "core/kernels/conv.h"
 #include "core/kernels/instruction_sets.h"
+#include "core/kernels/nibbles.h"
 #include "core/kernels/reference.h"
 #include "core/kernels/target.h"
 #include "tests/support/support.h"
@@ -25,7 +27,33 @@ QString fnv1a(std::span<const uint8_t> bytes) {
 }
 
 float real(const QJsonValue& value) {
-    return static_cast<float>(value.toDouble());
+    return value.isString() ? value.toString().toFloat() : static_cast<float>(value.toDouble());
+}
+
+/// Nested lists of numbers.
+Tensor tensorOf(const QJsonValue& value) {
+    if (!value.isArray()) return floats({1}, {real(value)}).reshaped({});
+    std::vector<Tensor> parts;
+    for (const QJsonValue entry : value.toArray()) {
+        Shape shape = tensorOf(entry).shape();
+        shape.insert(shape.begin(), 1);
+        parts.push_back(tensorOf(entry).reshaped(shape));
+    }
+    return Tensor::joined(parts);
+}
+
+std::vector<float> flat(const QJsonValue& value) {
+    return tensorOf(value).toVector<float>();
+}
+
+std::vector<float> storedBytes(const Tensor& tensor) {
+    return {tensor.values<uint8_t>().begin(), tensor.values<uint8_t>().end()};
+}
+
+DataType typeNamed(const QString& name) {
+    int type = 0;
+    while (describe(static_cast<DataType>(type)) != name.toStdString()) ++type;
+    return static_cast<DataType>(type);
 }
 
 std::vector<uint8_t> bytesOf(const QJsonValue& list) {
@@ -95,7 +123,9 @@ private slots:
     void initTestCase() {
         QFile file(sharedFile("vectors.json"));
         if (!file.open(QIODevice::ReadOnly)) QSKIP("../shared/vectors.json is not here");
-        m_vectors = QJsonDocument::fromJson(file.readAll()).object();
+        // Qt would read -0.0 as the integer 0.
+        m_vectors =
+            QJsonDocument::fromJson(file.readAll().replace("-0.0,", "\"-0\",").replace("-0.0]", "\"-0\"]")).object();
     }
 
     void convolutions() {
@@ -149,6 +179,86 @@ private slots:
                 QVERIFY(format.scale == real(known[key]["scale"]));
                 QCOMPARE(format.zeroPoint, known[key]["zero_point"].toInt());
             }
+        }
+    }
+
+    void fourBitPacking() {
+        for (const QJsonValue known : listed(section("pack4")["cases"])) {
+            const Tensor input = tensorOf(known["input"])
+                                     .reshaped(tensorOf(known["shape"]).toVector<int64_t>())
+                                     .convertedTo(typeNamed(known["dtype"].toString()));
+            QCOMPARE(storedBytes(toFourBits(input, known["signed"].toBool())), flat(known["bytes"]));
+        }
+        const QJsonValue ties = section("pack4")["worked_ties"];
+        QCOMPARE(storedBytes(toFourBits(tensorOf(ties["input"]), true)), flat(ties["bytes_half_even"]));
+        for (const QJsonValue known : listed(section("pack_rows")["cases"])) {
+            const Tensor packed = packHalvingRows(tensorOf(known["input"]));
+            QCOMPARE(packed.shape(), tensorOf(known["expected_shape"]).toVector<int64_t>());
+            QCOMPARE(storedBytes(packed), flat(known["expected"]));
+        }
+        for (const QJsonValue known : listed(section("pack_rows")["errors"]))
+            VERIFY_CONTAINS(failureOf([&] { packHalvingRows(tensorOf(known["input"])); }), "divisible by 2");
+    }
+
+    void blockMaximaAndScales() {
+        for (const QJsonValue known : listed(section("amax")["cases"])) {
+            const Tensor amax =
+                blockAmax(tensorOf(known["weight"]), known["axis"].toInt(), known["block_size"].toInt());
+            QCOMPARE(amax.shape(), tensorOf(known["onnx_scale_shape"]).toVector<int64_t>());
+            QCOMPARE(amax.toVector<float>(), flat(known["expected"]));
+        }
+        const QJsonValue column = section("amax")["worked_axis0_defect"];
+        QCOMPARE(blockAmax(tensorOf(column["weight"]), 0, 2).toVector<float>(), flat(column["correct"]));
+
+        const auto codesOf = [](const QJsonValue& maxima, float largest, E8m0Rule rule) {
+            std::vector<float> codes = flat(maxima);
+            for (float& code : codes) code = static_cast<float>(e8m0Code(code, largest, rule));
+            return codes;
+        };
+        for (const QJsonValue known : listed(section("e8m0")["cases"]))
+            QCOMPARE(codesOf(known["amax"], 448, E8m0Rule::Ceiling), flat(known["expected"]));
+        const QJsonValue worked = section("e8m0")["worked"];
+        for (const auto& [name, largest] : {std::pair<QString, float>{"mxfp8", 448}, {"mxfp4", 6}}) {
+            QCOMPARE(codesOf(worked["amax"], largest, E8m0Rule::Ceiling), flat(worked[name + "_ceil"]));
+            QCOMPARE(codesOf(worked["amax"], largest, E8m0Rule::Ocp), flat(worked[name + "_ocp"]));
+        }
+    }
+
+    void smallFloats() {
+        for (const auto& [name, element] :
+             {std::pair{"e4m3fn", elements::e4m3}, {"e5m2", elements::e5m2}, {"e2m1", elements::e2m1}}) {
+            const QJsonValue known = section("minifloat")[name];
+            const std::vector<float> codes = storedBytes(encode(tensorOf(known["input"]), element));
+            QCOMPARE(codes, flat(known["code"]));
+            for (size_t i = 0; i < codes.size(); ++i)
+                QVERIFY(element.values()[static_cast<size_t>(codes[i])] == flat(known["value"])[i]);
+        }
+        const QJsonValue known = section("nvfp4");
+        const BlockTensor blocks =
+            quantizeBlocks(tensorOf(known["input"]).reshaped({1, 48}), {blockFormatNamed("nvfp4")});
+        QCOMPARE(blocks.tensorScale, real(known["global_scale"]));
+        QCOMPARE(storedBytes(blocks.scaleCodes), flat(known["block_scale_code"]));
+        QCOMPARE(storedBytes(blocks.codes), flat(known["codes_rounded_divisor"]));
+        QCOMPARE(dequantizeBlocks(blocks).toVector<float>(), flat(known["dequantized_rounded_divisor"]));
+    }
+
+    void nf4() {
+        const QJsonValue known = section("nf4");
+        QVERIFY(std::ranges::equal(nf4Codebook, flat(known["codebook"])) &&
+                std::ranges::equal(nf4Thresholds, flat(known["thresholds"])));
+        for (const char* key : {"unpack", "size"}) {
+            const Tensor packed =
+                Tensor::of(DataType::UInt4, {known[key]["count"].toInt()}, bytesOf(known[key]["bytes"]));
+            QCOMPARE(packed.byteSize(), 2);
+            QCOMPARE(storedBytes(unpacked(packed)), flat(known[key]["codes"]));
+        }
+        for (const char* type : {"float32", "float16", "bfloat16"}) {
+            const Tensor codes = encode(tensorOf(known["ramp"]["input"]).convertedTo(typeNamed(type)), elements::nf4);
+            QCOMPARE(storedBytes(codes), flat(known["ramp"]["codes"][type]));
+            QCOMPARE(storedBytes(packedAs(codes, DataType::UInt4)), flat(known["ramp"]["bytes_low_first_pad0"]));
+            std::vector<uint8_t> packed(21);
+            packNibbles(codes.values<const uint8_t>(), NibbleOrder::HighFirst, 7, packed.data());
+            QCOMPARE(packed, bytesOf(known["ramp"]["bytes_high_first_pad7"]));
         }
     }
 

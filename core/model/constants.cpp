@@ -1,0 +1,79 @@
+#include "core/model/constants.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "core/model/decode.h"
+#include "core/model/operators.h"
+
+namespace quantscope {
+namespace {
+
+bool canDoWithout(const GraphIndex& index, const Node& reader, const std::string& weights, bool keepsCodes) {
+    if (isBlockProduct(reader)) return true;
+    if (reader.op == "Gather") return keepsCodes || !index.isFixed(reader.outputs[0]);
+    if (reader.op == "Cast") {
+        const auto isContent = [&](const Node* next) {
+            return next->op != "Cast" && canDoWithout(index, *next, reader.outputs[0], false);
+        };
+        return keepsCodes || (storedWeights(index, reader.outputs[0]) != nullptr &&
+                              std::ranges::all_of(index.consumers(reader.outputs[0]), isContent));
+    }
+    if (!isProduct(reader.op) || reader.input(1) != weights || index.isFixed(reader.input(0))) return false;
+    // Beside a quantizer, float weights may be quantized; before these nodes, they may be rescaled.
+    const Node* next = index.soleConsumer(reader.outputs[0]);
+    const bool folds =
+        next != nullptr &&
+        (next->op == "BatchNormalization" ||
+         (reader.op == "Conv" && (next->op == "Mul" || next->op == "Add") &&
+          std::ranges::any_of(next->inputs, [&](const std::string& input) { return index.isFixed(input); })));
+    return !folds && index.producer(reader.input(0), "DequantizeLinear") == nullptr;
+}
+
+} // namespace
+
+void shareEqualConstants(Graph& graph) {
+    constexpr size_t keyBytes = 256;
+    std::multimap<std::tuple<DataType, Shape, std::string_view>, const std::pair<const std::string, Tensor>*> kept;
+    std::map<std::string, std::string> twins;
+    for (const auto& constant : graph.constants) {
+        const Tensor& tensor = constant.second;
+        if (tensor.byteSize() < keyBytes) continue;
+        const char* const bytes = tensor.values<const char>().data();
+        const std::tuple key(tensor.type(), tensor.shape(),
+                             std::string_view(bytes + (tensor.byteSize() - keyBytes) / 2, keyBytes));
+        const auto [first, end] = kept.equal_range(key);
+        const auto twin = std::find_if(first, end, [&](const auto& other) {
+            return std::memcmp(other.second->second.template values<const char>().data(), bytes, tensor.byteSize()) ==
+                   0;
+        });
+        twin != end ? void(twins[constant.first] = twin->second->first) : void(kept.emplace(key, &constant));
+    }
+    forEachGraph(graph, [&](Graph& scope) {
+        for (Node& node : scope.nodes) {
+            for (std::string& input : node.inputs) input = twins.contains(input) ? twins[input] : input;
+        }
+    });
+    removeUnused(graph);
+}
+
+std::map<std::string, Tensor> withholdWeights(Graph& graph, bool keepsCodes) {
+    constexpr size_t leastBytes = 1 << 16;
+    std::map<std::string, Tensor> withheld;
+    const GraphIndex index(graph);
+    for (const auto& [name, tensor] : graph.constants) {
+        const auto isContent = [&, &weights = name](const Node* reader) {
+            return canDoWithout(index, *reader, weights, keepsCodes);
+        };
+        if (tensor.byteSize() >= leastBytes && !index.isOutput(name) &&
+            std::ranges::all_of(index.consumers(name), isContent))
+            withheld[name] = tensor;
+    }
+    for (const auto& [name, tensor] : withheld) {
+        graph.constants.erase(name);
+        graph.inputs.push_back({name, tensor.type(), tensor.shape()});
+    }
+    return withheld;
+}
+
+} // namespace quantscope

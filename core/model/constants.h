@@ -1,0 +1,14 @@
+#pragma once
+
+#include "core/model/graph.h"
+
+namespace quantscope {
+
+/// Stores equal constants of the main graph once.
+void shareEqualConstants(Graph& graph);
+
+/// Takes out of the main graph the weights that no optimisation needs to read, and declares them as inputs. An
+/// optimiser then does not copy them, and with `keepsCodes` does not unpack them to float either. Returns what it took.
+std::map<std::string, Tensor> withholdWeights(Graph& graph, bool keepsCodes);
+
+} // namespace quantscope
