@@ -9,6 +9,7 @@
 #include "core/base/parallel.h"
 #include "core/measure/layers.h"
 #include "core/measure/outputs.h"
+#include "core/model/decode.h"
 #include "core/model/onnx_file.h"
 #include "core/model/runnable.h"
 #include "core/runtime/quantized_model.h"
@@ -85,7 +86,8 @@ void checkOnProbe(const Model& model, const GraphIndex& index, const Layer& laye
 
     Node plain = part.graph.nodes.back();
     if (!plain.domain.empty())
-        plain = {"Gemm", {plain.input(0), plain.input(1)}, plain.outputs, {{"transB", int64_t{1}}}};
+        plain = {layer.op == "Gather" ? "Gather" : "Gemm", {plain.input(0), plain.input(1)}, plain.outputs};
+    if (isBlockProduct(*layer.node)) plain.attributes["transB"] = int64_t{1};
     const std::array fed{probe, layer.node->domain.empty() ? weights.layout.fromRows(weights.rows) : weights.rows};
     part.graph = {
         .nodes = {plain}, .inputs = {inputs[0], {plain.input(slot), DataType::Float32}}, .outputs = part.graph.outputs};
@@ -96,20 +98,26 @@ void checkOnProbe(const Model& model, const GraphIndex& index, const Layer& laye
     evictWeights(index, layer);
 }
 
-/// Layers of one operator and weight shape are written by the same code, so one of each stands for the rest.
+/// Layers of one operator and with constants of the same types are written by the same code, so the smallest of them
+/// stands for the rest.
 size_t checkOnProbes(const Model& model) {
     const GraphIndex index(model.graph);
-    std::set<std::pair<std::string, std::vector<std::pair<DataType, Shape>>>> kinds;
-    for (const Layer& layer : findLayers(index)) {
+    const std::vector<Layer> layers = findLayers(index);
+    std::map<std::pair<std::string, std::multiset<DataType>>, std::pair<size_t, const Layer*>> smallest;
+    for (const Layer& layer : layers) {
         if (!layer.hasWeights || asQuantizedNode(*layer.node)) continue;
-        std::vector<std::pair<DataType, Shape>> constants;
+        std::multiset<DataType> types;
+        size_t bytes = 0;
         for (const auto& [name, tensor] : weightConstants(index, layer))
-            constants.emplace_back(tensor->type(), tensor->shape());
-        std::ranges::sort(constants);
-        if (kinds.emplace(layer.node->op, constants).second)
-            blaming(model.file, "'" + layer.node->name + "'", [&] { checkOnProbe(model, index, layer); });
+            types.insert(tensor->type()), bytes += tensor->byteSize();
+        auto& known = smallest.try_emplace({layer.node->op, types}, bytes, &layer).first->second;
+        if (bytes < known.first) known = {bytes, &layer};
     }
-    return kinds.size();
+    for (const auto& [kind, chosen] : smallest) {
+        const Layer& layer = *chosen.second;
+        blaming(model.file, "'" + layer.node->name + "'", [&] { checkOnProbe(model, index, layer); });
+    }
+    return smallest.size();
 }
 
 } // namespace
@@ -122,11 +130,8 @@ std::string checkExport(const Model& model, const std::optional<Sample>& sample)
                "form, so it was not run.";
     if (sample)
         return checkOnSample(model, *sample), "It passed the onnx checker, and ONNX Runtime ran a sample as predicted.";
-    const size_t probed = checkOnProbes(model);
-    if (probed > 0)
-        return fmt::format(
-            "It passed the onnx checker, and ONNX Runtime ran its {} kinds of layer as predicted, on probe inputs.",
-            probed);
+    if (checkOnProbes(model) > 0)
+        return "It passed the onnx checker, and ONNX Runtime ran each kind of layer as predicted, on probe inputs.";
     const Session loads(model, Optimisation::Stock);
     return "It passed the onnx checker, and loads in ONNX Runtime.";
 }

@@ -2,20 +2,27 @@
 
 #include <fmt/format.h>
 #include <hwy/base.h>
+#include <malloc.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <new>
 #include <stdexcept>
 #include <utility>
 
 namespace quantscope {
 namespace {
 
-constexpr std::align_val_t cacheLine{64};
+/// Aligned by hand: glibc's aligned allocation cannot reuse a freed block of the same size, so its heap keeps growing.
+std::shared_ptr<void> allocate(size_t bytes) {
+    constexpr size_t cacheLine = 64;
+    size_t room = bytes + cacheLine;
+    void* start = ::operator new(room);
+    const std::shared_ptr<void> block(start, [](void* memory) { ::operator delete(memory); });
+    return {block, std::align(cacheLine, bytes, start, room)};
+}
 
 struct Traits {
     const char* name;
@@ -116,10 +123,7 @@ std::string describe(const Shape& shape) {
 }
 
 Tensor::Tensor(DataType type, Shape shape)
-    : m_type(type),
-      m_shape(std::move(shape)),
-      m_size(elementCount(m_shape)),
-      m_data(::operator new(byteSize(), cacheLine), [](void* data) { ::operator delete(data, cacheLine); }) {}
+    : m_type(type), m_shape(std::move(shape)), m_size(elementCount(m_shape)), m_data(allocate(byteSize())) {}
 
 Tensor::Tensor(DataType type, Shape shape, const void* data, const std::shared_ptr<const void>& owner)
     : m_type(type), m_shape(std::move(shape)), m_size(elementCount(m_shape)), m_data(owner, const_cast<void*>(data)) {}
@@ -131,6 +135,11 @@ Tensor Tensor::joined(std::span<const Tensor> parts) {
     char* end = result.values<char>().data();
     for (const Tensor& part : parts) end = std::copy_n(part.values<const char>().data(), part.byteSize(), end);
     return result;
+}
+
+void tuneAllocator() {
+    mallopt(M_MMAP_THRESHOLD, 32 << 20);
+    mallopt(M_TRIM_THRESHOLD, 256 << 20);
 }
 
 void Unmap::operator()(void* start) const {

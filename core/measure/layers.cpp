@@ -35,6 +35,7 @@ private:
         Layer layer{.node = &node,
                     .op = quantized              ? quantized->floatOp
                           : isBlockProduct(node) ? "MatMul"
+                          : isBlockLookUp(node)  ? "Gather"
                                                  : node.op,
                     .parents = {parents.begin(), parents.end()}};
         const DataType type = m_index.typeOf(node.outputs[0]);
@@ -63,6 +64,7 @@ private:
 
     /// An embedding, whose table may be decoded by other nodes.
     [[nodiscard]] bool isLookUp(const Node& node) const {
+        if (isBlockLookUp(node)) return true;
         if (node.op != "Gather" || node.integer("axis", 0) != 0 || !m_index.isFixed(node.input(0))) return false;
         const Node* decoder = m_index.producer(node.input(0));
         return isEmbedding(m_index, node) || (decoder != nullptr && decoder->op != "Cast");
@@ -161,8 +163,8 @@ std::vector<Layer> findLayers(const GraphIndex& index) {
 }
 
 LayerWeights readWeights(const Model& model, const GraphIndex& index, const Layer& layer) {
-    if (isBlockProduct(*layer.node)) {
-        const Tensor rows = decodeBlockProduct(index, *layer.node);
+    if (isBlockProduct(*layer.node) || isBlockLookUp(*layer.node)) {
+        const Tensor rows = decodeBlocks(index, *layer.node);
         return {WeightLayout(*layer.node, layer.op, rows.shape()), rows};
     }
     const std::optional<QuantizedNode> quantized = asQuantizedNode(*layer.node);

@@ -10,7 +10,7 @@ namespace quantscope {
 namespace {
 
 bool canDoWithout(const GraphIndex& index, const Node& reader, const std::string& weights, bool keepsCodes) {
-    if (isBlockProduct(reader)) return true;
+    if (isBlockProduct(reader) || isBlockLookUp(reader)) return true;
     if (reader.op == "Gather") return keepsCodes || !index.isFixed(reader.outputs[0]);
     if (reader.op == "Cast") {
         const auto isContent = [&](const Node* next) {

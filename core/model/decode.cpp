@@ -76,10 +76,12 @@ Tensor decodeDequantizer(const GraphIndex& index, const Node& node) {
     return values;
 }
 
-const Tensor& operand(const GraphIndex& index, const Node& node, size_t slot) {
-    const Tensor* constant = index.constant(node.input(slot));
+Tensor operand(const GraphIndex& index, const Node& node, size_t slot) {
+    const Node* reshape = index.producer(node.input(slot), "Reshape");
+    const Tensor* shape = reshape != nullptr ? index.constant(reshape->input(1)) : nullptr;
+    const Tensor* constant = index.constant(shape != nullptr ? reshape->input(0) : node.input(slot));
     if (constant == nullptr) refuse(node, fmt::format("its input {} is not a constant", slot));
-    return *constant;
+    return shape != nullptr ? constant->reshaped(shape->toVector<int64_t>()) : *constant;
 }
 
 /// Rows of `length` codes from rows that are padded to `stored` codes.
@@ -115,17 +117,30 @@ bool isBlockProduct(const Node& node) {
     return node.op == "MatMulNBits" || node.op == "MatMulBnb4";
 }
 
-Tensor decodeBlockProduct(const GraphIndex& index, const Node& node) {
-    const int64_t rows = node.integer("N", 0);
-    const int64_t length = node.integer("K", 0);
-    const int64_t blockSize = node.integer("block_size", 0);
+bool isBlockLookUp(const Node& node) {
+    return node.op == "GatherBlockQuantized" && node.integer("gather_axis", 0) == 0 &&
+           node.integer("quantize_axis", 1) == 1;
+}
+
+Tensor decodeBlocks(const GraphIndex& index, const Node& node) {
+    const int64_t bits = node.integer("bits", 4);
+    const int64_t blockSize = node.integer("block_size", 128);
+    const Tensor stored = operand(index, node, isBlockLookUp(node) ? 0 : 1);
+    if (isBlockLookUp(node) && stored.shape().size() != 2) refuse(node, "only tables of rank 2 are supported");
+    if (isBlockLookUp(node) && stored.type() != DataType::UInt8) {
+        return decodeDequantizer(
+            index,
+            {node.op, {node.input(0), node.input(2), node.input(3)}, {}, {{"block_size", blockSize}}, node.name});
+    }
+    const int64_t rows = isBlockLookUp(node) ? stored.shape()[0] : node.integer("N", 0);
+    const int64_t length = isBlockLookUp(node) ? stored.shape()[1] * (bits == 4 ? 2 : 1) : node.integer("K", 0);
     if (std::min({rows, length, blockSize}) < 1) refuse(node, "its N, K and block_size must be positive");
     const Tensor scales = toFloat32(operand(index, node, 2));
 
     if (node.op == "MatMulBnb4") { // its blocks run on from one row into the next
         if (node.integer("quant_type", 0) != 1) refuse(node, "only NF4 (quant_type 1) is supported");
         const int64_t count = elementCount(Shape{rows, length});
-        const Tensor packed = operand(index, node, 1).part(0, DataType::UInt4, {count});
+        const Tensor packed = stored.part(0, DataType::UInt4, {count});
         const Tensor codes(DataType::UInt8, {1, count});
         unpackNibbles(packed.values<const uint8_t>().data(), NibbleOrder::HighFirst, codes.values<uint8_t>());
         return dequantizeBlocks(
@@ -133,7 +148,6 @@ Tensor decodeBlockProduct(const GraphIndex& index, const Node& node) {
             .reshaped({rows, length});
     }
 
-    const int64_t bits = node.integer("bits", 4);
     const bool hasZeroPoints = !node.input(3).empty();
     if ((bits != 4 && bits != 8) || !node.input(4).empty() ||
         (hasZeroPoints && index.typeOf(node.input(3)) != DataType::UInt8)) {
@@ -141,7 +155,8 @@ Tensor decodeBlockProduct(const GraphIndex& index, const Node& node) {
     }
     const Element& element = bits == 4 ? elements::uint4 : elements::uint8;
     const int64_t blocks = (length + blockSize - 1) / blockSize;
-    const Tensor codes = unpaddedCodes(operand(index, node, 1), rows, blocks * blockSize, length, element);
+    const Tensor codes =
+        unpaddedCodes(stored, rows, isBlockLookUp(node) ? length : blocks * blockSize, length, element);
     const Tensor zeroPoints =
         hasZeroPoints
             ? unpaddedCodes(operand(index, node, 3), rows, bits == 4 ? blocks + blocks % 2 : blocks, blocks, element)

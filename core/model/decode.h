@@ -13,8 +13,11 @@ Tensor decodeConstant(const GraphIndex& index, const std::string& tensor);
 /// Whether it is a MatMulNBits or a MatMulBnb4: a MatMul whose weights are packed blocks.
 bool isBlockProduct(const Node& node);
 
-/// Such a node's weights, as float32 rows [N][K].
-Tensor decodeBlockProduct(const GraphIndex& index, const Node& node);
+/// Whether it is a GatherBlockQuantized of rows: an embedding whose table is packed blocks.
+bool isBlockLookUp(const Node& node);
+
+/// The weights of a node of either kind, as float32 rows.
+Tensor decodeBlocks(const GraphIndex& index, const Node& node);
 
 /// The float weights behind a name: the constant itself, or the half-precision one that a Cast widens. Null for others.
 const Tensor* storedWeights(const GraphIndex& index, const std::string& tensor);

@@ -64,6 +64,16 @@ Node BlockWriter::packedProduct(const std::string& input) {
     return node;
 }
 
+Node BlockWriter::packedLookUp(const std::string& indices) {
+    Node node = packedProduct(indices);
+    const Shape& shape = m_blocks.codes.shape();
+    node.op = "GatherBlockQuantized";
+    node.inputs[0] = m_builder.apply(
+        "Reshape", {std::exchange(node.inputs[1], indices), m_builder.integers({shape[0], shape[1] / 2})}, m_name);
+    node.attributes = {{"bits", int64_t{4}}, {"block_size", m_blocks.blockSize}};
+    return node;
+}
+
 std::string BlockWriter::lookUp(const char* part, const Tensor& codes, const Element& element) {
     if (element.bits() == 8)
         return m_builder.apply("Cast", {store(part, packedAs(codes, element.type))}, m_name, to(DataType::Float32));
@@ -75,8 +85,14 @@ std::string BlockWriter::lookUp(const char* part, const Tensor& codes, const Ele
 }
 
 std::string BlockWriter::portableRows() {
+    // Whole blocks get an axis of their own, along which their scales broadcast. Ragged ones are looked up.
+    const bool hasBlockAxis = m_blocks.scales.shape()[1] > 1 && m_blocks.codes.shape()[1] % m_blocks.blockSize == 0;
+    const Shape byBlock{m_blocks.scales.shape()[0], m_blocks.scales.shape()[1], -1};
+    const auto reshaped = [&](const std::string& tensor, const Shape& shape) {
+        return hasBlockAxis ? m_builder.apply("Reshape", {tensor, m_builder.integers(shape)}, m_name) : tensor;
+    };
     const auto spread = [&](const std::string& perBlock) {
-        if (m_blocks.scales.shape()[1] == 1) return perBlock;
+        if (m_blocks.scales.shape()[1] == 1 || hasBlockAxis) return reshaped(perBlock, byBlock);
         const std::string length =
             m_builder.shared("length", Tensor::of<int64_t>(DataType::Int64, {}, {m_blocks.codes.shape()[1]}));
         return m_builder.apply("Gather", {perBlock, m_builder.blockIndices(length, m_blocks.blockSize)}, m_name,
@@ -96,11 +112,11 @@ std::string BlockWriter::portableRows() {
     } else {
         scales = store("_s", firstIfShared(m_blocks.scales));
     }
-    std::string values = lookUp("_q", m_blocks.codes, m_blocks.element);
+    std::string values = reshaped(lookUp("_q", m_blocks.codes, m_blocks.element), byBlock);
     if (m_blocks.zeroPoints)
         values = m_builder.apply(
             "Sub", {values, spread(lookUp("_z", firstIfShared(m_blocks.zeroPoints), m_blocks.element))}, m_name);
-    return m_builder.apply("Mul", {values, spread(scales)}, m_name);
+    return reshaped(m_builder.apply("Mul", {values, spread(scales)}, m_name), m_blocks.codes.shape());
 }
 
 std::string BlockWriter::dequantizedRows(bool forTensorRt) {

@@ -20,6 +20,9 @@ public:
     /// That product, of `input` by the transposed rows. Its outputs are left to the caller.
     Node packedProduct(const std::string& input);
 
+    /// The same bytes as an embedding that `indices` looks up, for int4 or uint4 rows of whole blocks.
+    Node packedLookUp(const std::string& indices);
+
     /// The rows as floats, from operators that any runtime has and folds when it loads the model.
     std::string portableRows();
 

@@ -88,6 +88,17 @@ WeightWriter::WeightWriter(const GraphIndex& index, const Recipe& recipe, const 
     }
 }
 
+bool WeightWriter::isPackable(const std::string& table, const Scheme& scheme) const {
+    const Shape& shape = storedWeights(m_index, table)->shape();
+    const bool isFourBits = scheme.weights == WeightFormat::Int4 || scheme.weights == WeightFormat::UInt4;
+    if (!isFourBits || scheme.granularity != Granularity::Block || shape[1] % (2 * scheme.blockSize) != 0) return false;
+    const auto tie = m_tiedProducts.find(table);
+    if (tie == m_tiedProducts.end()) return true;
+    const Node& product = *tie->second;
+    return areEqual(*storedWeights(m_index, product.input(1)), *storedWeights(m_index, table)) ==
+           (product.integer("transB", 0) != 0);
+}
+
 void WeightWriter::rewriteProduct(Node& product, const std::optional<Affine>& input, GraphBuilder& builder) {
     const Scheme scheme = m_recipe.schemeFor(product.name);
     if (scheme.weights == WeightFormat::Float) return;
@@ -103,10 +114,11 @@ void WeightWriter::rewriteProduct(Node& product, const std::optional<Affine>& in
     }
     const Tensor* weights = storedWeights(m_index, product.input(1));
     if (weights == nullptr || weights->size() == 0) return;
-    const bool isTied =
-        std::ranges::any_of(m_tiedProducts, [&](const auto& tie) { return tie.second->name == product.name; });
+    const auto tie =
+        std::ranges::find_if(m_tiedProducts, [&](const auto& entry) { return entry.second->name == product.name; });
+    const bool mayPack = tie == m_tiedProducts.end() || isPackable(tie->first, scheme);
     scheme.hasIntegerWeights() ? writeIntegers(product, toFloat32(*weights), scheme, input, builder)
-                               : writeBlocks(product, 1, *weights, scheme, !isTied, builder);
+                               : writeBlocks(product, 1, *weights, scheme, mayPack, builder);
     weights->evict();
 }
 
@@ -115,8 +127,9 @@ void WeightWriter::rewriteTable(Node& gather, GraphBuilder& builder) {
     if (scheme.weights == WeightFormat::Float) return;
     const Tensor& table = *storedWeights(m_index, gather.input(0));
     const auto tie = m_tiedProducts.find(gather.input(0));
-    if (tie == m_tiedProducts.end() || !(m_recipe.schemeFor(tie->second->name) == scheme)) {
-        writeBlocks(gather, 0, table, scheme, false, builder);
+    const bool packs = isPackable(gather.input(0), scheme);
+    if (packs || tie == m_tiedProducts.end() || !(m_recipe.schemeFor(tie->second->name) == scheme)) {
+        writeBlocks(gather, 0, table, scheme, packs, builder);
         return table.evict();
     }
 
@@ -184,14 +197,14 @@ void WeightWriter::writeBlocks(Node& layer, size_t slot, const Tensor& weights, 
     const bool isPlainProduct = (layer.op == "MatMul" || layer.op == "Gemm") && weights.shape().size() == 2 &&
                                 layer.integer("transA", 0) == 0 && layer.attribute("beta", 1.0F) == 1 &&
                                 layer.attribute("alpha", 1.0F) == 1;
-    if (scheme.form != Form::Runtime || !mayPack || !isPlainProduct || !writer.fitsPackedProduct()) {
+    if (scheme.form != Form::Runtime || !mayPack || !(isPlainProduct || slot == 0) || !writer.fitsPackedProduct()) {
         layer.inputs[slot] =
             writer.restore(scheme.form == Form::Runtime ? writer.portableRows()
                                                         : writer.dequantizedRows(scheme.form == Form::TensorRt),
                            layout);
         return;
     }
-    Node packed = writer.packedProduct(layer.input(0));
+    Node packed = slot == 0 ? writer.packedLookUp(layer.input(1)) : writer.packedProduct(layer.input(0));
     packed.name = layer.name;
     packed.outputs = {layer.input(2).empty() ? layer.outputs[0] : builder.freshName(layer.outputs[0])};
     if (!layer.input(2).empty())

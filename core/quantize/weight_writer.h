@@ -23,6 +23,9 @@ public:
     void rewriteTable(Node& gather, GraphBuilder& builder);
 
 private:
+    /// Whether ONNX Runtime can look this table up packed, in the bytes that a product tied to it would read.
+    [[nodiscard]] bool isPackable(const std::string& table, const Scheme& scheme) const;
+
     void writeIntegers(Node& product, const Tensor& weights, const Scheme& scheme, const std::optional<Affine>& input,
                        GraphBuilder& builder);
     void writeBlocks(Node& layer, size_t slot, const Tensor& weights, const Scheme& scheme, bool mayPack,

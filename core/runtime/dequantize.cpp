@@ -46,9 +46,14 @@ private:
             }
             return writeFloatTwin(std::move(node), *quantized, builder);
         }
+        if (isBlockLookUp(node))
+            return builder.add({"Gather",
+                                {builder.constant(node.input(0), decodeBlocks(m_index, source)), node.input(1)},
+                                node.outputs,
+                                {},
+                                node.name});
         if (isBlockProduct(node)) {
-            const std::string weights =
-                builder.constant(node.input(1), transposed(decodeBlockProduct(m_index, source)));
+            const std::string weights = builder.constant(node.input(1), transposed(decodeBlocks(m_index, source)));
             const std::string result = builder.freshName(node.outputs[0]);
             builder.add({"MatMul", {node.input(0), weights}, {result}, {}, node.name});
             return builder.add(node.input(5).empty() ? Node{"Identity", {result}, node.outputs}

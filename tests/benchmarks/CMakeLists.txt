@@ -1,3 +1,6 @@
+add_executable(encoder_benchmark EXCLUDE_FROM_ALL encoder_benchmark.cpp)
+target_link_libraries(encoder_benchmark PRIVATE quantscope_kernels)
+
 find_package(dnnl CONFIG QUIET)
 if(dnnl_FOUND)
     add_executable(kernel_benchmark EXCLUDE_FROM_ALL kernel_benchmark.cpp onednn_peer.cpp workloads.cpp)

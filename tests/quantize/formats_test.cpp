@@ -81,9 +81,9 @@ private slots:
         Study study(languageModel(), tokens());
         for (const char* format : {"int8", "int4", "nf4", "mxfp4"}) {
             const Arrays constants = study.quantize({{{"weights", format}}}, nativeTarget()).model.graph.constants;
-            QCOMPARE(
-                std::ranges::count(constants, 300 * 64, [](const auto& constant) { return constant.second.size(); }),
-                1);
+            QCOMPARE(std::ranges::count_if(
+                         constants, [](const auto& constant) { return constant.second.byteSize() >= 300 * 64 / 2; }),
+                     1);
         }
         VERIFY_ABOVE(exportAndMeasure(study, {}).outputs[0].error.sqnrDb(), 28);
     }
