@@ -34,7 +34,10 @@ void checkOutputs(const Options& options) {
         checkOutputPath(output, used);
         used.push_back(output);
     };
-    if (!options.output.empty()) check(options.output);
+    used.insert(used.end(), request.data.calibrations.begin(), request.data.calibrations.end());
+    for (const Path& output : {options.output, options.savedCalibration}) {
+        if (!output.empty()) check(output);
+    }
     for (const auto& [kind, file] : options.reports) check(file);
 }
 
@@ -56,7 +59,10 @@ void publish(const Report& report, const Options& options) {
 
 ExitStatus analyze(const Options& options, const Progress& progress) {
     Study study = openStudy(options.request);
-    publish(analyse(study, options.request, progress).report, options);
+    const Report report = analyse(study, options.request, progress).report;
+    if (!options.savedCalibration.empty())
+        study.saveCalibration(options.request.recipe, options.savedCalibration, progress);
+    publish(report, options);
     return Done;
 }
 
@@ -88,6 +94,8 @@ ExitStatus quantize(const Options& options, const Progress& progress) {
     std::optional<Report> report;
     if (!options.reports.empty() || !options.request.data.labels.empty() || !options.request.data.evaluation.empty())
         report = study.analyse(candidate, target, progress);
+    if (!options.savedCalibration.empty())
+        study.saveCalibration(options.request.recipe, options.savedCalibration, progress);
     const Saved saved = study.save(candidate.model, options.style, options.output, progress);
     if (report) {
         report->quantizedBytes = saved.bytes;

@@ -22,6 +22,7 @@ public:
         CLI::App& analyze =
             addCommand("analyze", "Quantize a model, or take a quantized one, and report each layer's error");
         addRecipe(analyze, addAgainst(analyze));
+        addCalibrationFiles(analyze);
         addReports(analyze);
 
         CLI::App& quantize = addCommand("quantize", "Write a quantized model, or repair the pair saturation of one");
@@ -33,6 +34,7 @@ public:
                 "QuantizeLinear pairs (default), or integer operators")
             ->transform(oneOf({"qdq", "qoperator"}));
         addRecipe(quantize, nullptr);
+        addCalibrationFiles(quantize);
         addReports(quantize);
 
         CLI::App& validate = addCommand("validate", "Check a quantized model against its float twin, for CI");
@@ -198,6 +200,21 @@ private:
             option->group("Recipe");
             if (against != nullptr) option->excludes(against);
         }
+    }
+
+    void addCalibrationFiles(CLI::App& command) {
+        const auto add = [this](const std::vector<std::string>& files) {
+            request().data.calibrations.assign(files.begin(), files.end());
+        };
+        command
+            .add_option_function<std::vector<std::string>>(
+                "--load-calibration", add, "take ranges from this file, untuned; repeat it to merge several")
+            ->allow_extra_args(false)
+            ->take_all()
+            ->type_name("PATH")
+            ->group("Data");
+        addPath(command, "--save-calibration", m_options.savedCalibration, "save the activations' histograms")
+            ->group("Data");
     }
 
     void addLimits(CLI::App& command) {

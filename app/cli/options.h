@@ -15,6 +15,7 @@ struct Options {
     int threads = 0;
 
     Path output;
+    Path savedCalibration;
     Style style = Style::Qdq;
 
     Limits limits;

@@ -43,7 +43,9 @@ Study openStudy(const Request& request) {
     if (!evaluation.data.empty()) calibration.labels.clear();
     Dataset data = openData(calibration, model);
     Dataset heldOut = openData(evaluation, model);
-    return {std::move(model), std::move(data), std::move(heldOut)};
+    Study study(std::move(model), std::move(data), std::move(heldOut));
+    study.useCalibrations(request.data.calibrations);
+    return study;
 }
 
 Analysis analyse(Study& study, const Request& request, const Progress& progress) {

@@ -13,6 +13,7 @@ struct DataRequest {
     Path labels;        ///< of the evaluation data where there is some
     size_t samples = 0; ///< at most this many of each; 0 for all
     ImageOptions images;
+    std::vector<Path> calibrations; ///< saved ones, to take ranges from
 
     bool operator==(const DataRequest&) const = default;
 };

@@ -213,7 +213,7 @@ Found saturation(const Report& report) {
 }
 
 Found fewSamples(const Report& report) {
-    if (report.calibrationSamples == 0 || report.calibrationSamples >= 16) return {};
+    if (report.calibrationSamples == 0 || report.calibrationSamples >= 12) return {};
     return Finding{
         "few-samples", Severity::Warning, "",
         fmt::format("Ranges come from only {} samples, so other data is likely to clip.", report.calibrationSamples),

@@ -56,6 +56,7 @@ bool asksFor(PairRepair repair, const Recipe& recipe, const Model& model) {
 Study::Study(Model model, Dataset data, Dataset evaluation)
     : m_model(std::move(model)),
       m_isQuantized(isQuantized(m_model)),
+      m_hasOwnEvaluation(!evaluation.empty()),
       m_data(std::move(data)),
       m_evaluation(evaluation.empty() ? m_data : std::move(evaluation)) {}
 
@@ -69,27 +70,56 @@ const Model& Study::reference(const Progress& progress) {
     return m_reference.emplace(std::move(folded));
 }
 
+void Study::completeCalibration(const std::set<std::string>& tensors, const Progress& progress) {
+    const auto missing = std::ranges::find_if(
+        tensors, [&](const std::string& tensor) { return !m_calibration.tensors.contains(tensor); });
+    if (missing == tensors.end()) return;
+    if (!m_calibrationFile.empty())
+        throw InputError(m_calibrationFile,
+                         "expected a range for '" + *missing + "', found none; save it again with this recipe");
+    if (m_data.empty())
+        throw InputError(
+            m_model.file,
+            "quantizing activations needs sample inputs; give them with --data, or use --activations float");
+    calibrate(reference(progress), tensors, m_data, m_calibration, progress);
+}
+
+void Study::useCalibrations(const std::vector<Path>& files) {
+    for (const Path& file : files) m_calibration.merge(loadCalibration(file, m_model));
+    if (!files.empty()) m_calibrationFile = files[0];
+}
+
+void Study::saveCalibration(const Recipe& recipe, const Path& file, const Progress& progress) {
+    const GraphIndex index(reference(progress).graph);
+    std::set<std::string> tensors = Placement(index, recipe).calibrated();
+    tensors.merge(Placement(index, {}).calibrated());
+    completeCalibration(tensors, progress);
+    quantscope::saveCalibration(m_calibration, m_model, file);
+}
+
 Candidate Study::quantize(const Recipe& recipe, const Target& target, const Progress& progress) {
-    const auto needData = [&](const char* purpose) {
-        if (m_data.empty())
-            throw InputError(m_model.file, fmt::format("{} needs sample inputs; give them with --data", purpose));
-    };
     checkRules(recipe, m_isQuantized ? m_model : reference(progress));
-    Candidate candidate{{m_model}, recipe.spelledOut()};
+    Candidate candidate{{m_model}, recipe.spelledOut(), m_evaluation};
     if (!m_isQuantized) {
         const Model model = preparedFor(recipe, reference(progress));
         const GraphIndex index(model.graph);
-        const std::set<std::string> tensors = Placement(index, recipe).calibrated();
-        if (!tensors.empty()) {
-            needData("quantizing activations (--activations float does not)");
-            calibrate(model, tensors, m_data, m_calibration, progress);
-            candidate.calibrationSamples = m_calibration.samples;
-        }
-        const Plan plan(index, recipe, m_calibration);
-        static_cast<Quantized&>(candidate) = buildQdq(model, index, plan, m_calibration, target, progress);
-        if (!plan.unreached.empty()) {
-            candidate.notes.push_back(fmt::format(
-                "The activations of {} layers stay float, because no sample reaches them.", plan.unreached.size()));
+        const Placement placement(index, recipe);
+        const std::set<std::string> tensors = placement.calibrated();
+        if (recipe.scheme().tuning == Tuning::Standard && !placement.tensors.empty() && !m_data.empty() &&
+            m_calibrationFile.empty()) {
+            // Tuning fits to its samples, so its figures must come from others.
+            Dataset tuning = m_data;
+            if (!m_hasOwnEvaluation && m_data.items() >= 16 && m_data.size() >= 4)
+                std::tie(candidate.evaluation, tuning) = m_data.split(m_data.items() / 4);
+            if (!m_tuner) m_tuner.emplace(tuning);
+            static_cast<Quantized&>(candidate) = m_tuner->quantize(model, recipe, target, progress);
+            candidate.calibrationSamples = tuning.items();
+        } else {
+            completeCalibration(tensors, progress);
+            if (!m_calibrationFile.empty()) candidate.recipe.settings["tune"] = "none";
+            static_cast<Quantized&>(candidate) =
+                buildQdq(model, index, Plan(index, recipe, m_calibration), m_calibration, target, progress);
+            candidate.calibrationSamples = tensors.empty() ? 0 : m_calibration.samples;
         }
         candidate.model.metadata[recipeKey] = toJson(candidate.recipe);
     }
@@ -101,14 +131,15 @@ Candidate Study::quantize(const Recipe& recipe, const Target& target, const Prog
     if (m_isQuantized && asksFor(PairRepair::Always, recipe, m_model))
         adopt(repairForAnyInput(candidate.model, recipe, target, progress));
     if (asksFor(PairRepair::Data, recipe, candidate.model)) {
-        needData("repair by data");
+        if (m_data.empty())
+            throw InputError(m_model.file, "--pair-repair data needs sample inputs; give them with --data");
         adopt(repairForData(candidate.model, recipe, target, m_data, progress));
     }
     return candidate;
 }
 
 Candidate Study::preview(Recipe recipe, const Target& target, const Progress& progress) {
-    if (!m_data.empty() || m_isQuantized) return quantize(recipe, target, progress);
+    if (!m_data.empty() || m_isQuantized || !m_calibrationFile.empty()) return quantize(recipe, target, progress);
     if (!Placement(GraphIndex(reference(progress).graph), recipe).calibrated().empty())
         recipe.rules.push_back({"*", {{"activations", "float"}}});
     Candidate candidate = quantize(recipe, target, progress);
@@ -116,12 +147,12 @@ Candidate Study::preview(Recipe recipe, const Target& target, const Progress& pr
     return candidate;
 }
 
-Report Study::measure(const Model& quantized, const std::optional<Recipe>& recipe, const Target& target,
-                      const Progress& progress) {
+Report Study::measure(const Model& quantized, const std::optional<Recipe>& recipe, const Dataset& data,
+                      const Target& target, const Progress& progress) {
     const auto blocksOf = [&](const std::string& layer) {
         return recipe ? recipe->schemeFor(layer).histogramBlocks() : BlockRule();
     };
-    Report report{compare(reference(progress), quantized, m_evaluation, target, blocksOf, progress)};
+    Report report{compare(reference(progress), quantized, data, target, blocksOf, progress)};
     report.recipe = recipe;
     report.model = m_model.file;
     report.target = target.name;
@@ -148,11 +179,14 @@ Report Study::measure(const Model& quantized, const std::optional<Recipe>& recip
 }
 
 Report Study::analyse(const Candidate& candidate, const Target& target, const Progress& progress) {
-    Report report = measure(candidate.model, candidate.recipe, target, progress);
+    Report report = measure(candidate.model, candidate.recipe, candidate.evaluation, target, progress);
     report.calibrationSamples = candidate.calibrationSamples;
     report.quantizedBytes = savedSize(candidate.model);
     append(report.notes, candidate.notes);
-    if (candidate.calibrationSamples > 0 && &m_data.source() == &m_evaluation.source()) {
+    if (candidate.evaluation.size() < m_evaluation.size()) {
+        report.notes.push_back(fmt::format(
+            "The figures come from {} samples that were kept out of calibration and tuning.", report.samples));
+    } else if (candidate.calibrationSamples > 0 && !m_hasOwnEvaluation && m_calibrationFile.empty()) {
         report.notes.emplace_back(
             "The figures come from the samples that calibrated it; --eval-data measures on others.");
     }
@@ -166,7 +200,7 @@ Report Study::analyse(const Model& quantized, const Target& target, const Progre
         recipe =
             blaming(quantized.file, "its recorded recipe is not valid", [&] { return parseRecipe(recorded->second); });
     }
-    Report report = measure(quantized, recipe, target, progress);
+    Report report = measure(quantized, recipe, m_evaluation, target, progress);
     if (quantized.file != m_model.file) report.quantizedModel = quantized.file;
     report.quantizedBytes = quantized.fileBytes;
     report.findings = findFaults(report);

@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "core/analysis/report.h"
-#include "core/quantize/export.h"
+#include "core/analysis/tuner.h"
 
 namespace quantscope {
 
@@ -12,6 +12,7 @@ enum class Style : std::uint8_t { Qdq, QOperator };
 /// A quantized model that a Study made.
 struct Candidate : Quantized {
     Recipe recipe;
+    Dataset evaluation; ///< the samples to measure it on
     size_t calibrationSamples = 0;
 };
 
@@ -43,6 +44,12 @@ public:
     /// For a model from a file: any tool's, or the study's own if that is already quantized.
     Report analyse(const Model& quantized, const Target& target, const Progress& progress = {});
 
+    /// Takes ranges from these saved calibrations, merged, and not from the data. Tuning needs samples, so it is off.
+    void useCalibrations(const std::vector<Path>& files);
+
+    /// Saves what the data, or the calibrations in use, show of every tensor that this recipe or the default quantizes.
+    void saveCalibration(const Recipe& recipe, const Path& file, const Progress& progress = {});
+
     /// Every format on every weight; see surveyFormats.
     Report survey(const Recipe& recipe, const Progress& progress = {});
 
@@ -54,15 +61,19 @@ public:
                const Progress& progress = {}) const; // NOLINT(*-nodiscard)
 
 private:
-    Report measure(const Model& quantized, const std::optional<Recipe>& recipe, const Target& target,
-                   const Progress& progress);
+    void completeCalibration(const std::set<std::string>& tensors, const Progress& progress);
+    Report measure(const Model& quantized, const std::optional<Recipe>& recipe, const Dataset& data,
+                   const Target& target, const Progress& progress);
 
     Model m_model;
     bool m_isQuantized;
+    bool m_hasOwnEvaluation;
     Dataset m_data;
     Dataset m_evaluation;
     std::optional<Model> m_reference;
     Calibration m_calibration;
+    Path m_calibrationFile; ///< the first of those in use
+    std::optional<Tuner> m_tuner;
 };
 
 } // namespace quantscope

@@ -5,6 +5,7 @@
 #include <bit>
 #include <cmath>
 #include <numeric>
+#include <stdexcept>
 #include <utility>
 
 namespace quantscope {
@@ -30,6 +31,15 @@ float lowerEdge(int64_t bin) {
 }
 
 } // namespace
+
+Histogram::Histogram(int resolutionBits, const Extent& extent, std::vector<uint64_t> counts)
+    : m_resolutionBits(resolutionBits) {
+    if (!extent.isEmpty() && !(std::isfinite(extent.low) && std::isfinite(extent.high)))
+        throw std::runtime_error("a range is not finite");
+    widenTo(extent);
+    if (counts.size() != m_counts.size()) throw std::runtime_error("a histogram does not fit its range");
+    m_counts = std::move(counts);
+}
 
 void Histogram::widenTo(const Extent& extent) {
     m_extent.merge(extent);

@@ -20,6 +20,9 @@ public:
     /// The largest magnitude falls between bin 2^(resolutionBits - 1) and bin 2^resolutionBits.
     explicit Histogram(int resolutionBits) : m_resolutionBits(resolutionBits) {}
 
+    /// Rebuilds one from what extent() and counts() gave. Throws if those do not belong together.
+    Histogram(int resolutionBits, const Extent& extent, std::vector<uint64_t> counts);
+
     void add(std::span<const float> values);
     void merge(Histogram other);
 

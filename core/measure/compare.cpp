@@ -113,7 +113,7 @@ private:
             [&](size_t i) {
                 m_progress.checkpoint();
                 return blaming(m_twins.model.file, "'" + pairs[i].second->node->name + "'", [&] {
-                    return LayerMeter(m_reference, *pairs[i].first, m_quantized, *pairs[i].second,
+                    return LayerMeter(m_reference, *pairs[i].first, m_quantized, *pairs[i].second, m_factors,
                                       m_blocks ? m_blocks(pairs[i].first->node->name) : BlockRule(), !m_data.empty());
                 });
             },
@@ -211,6 +211,9 @@ private:
     LayeredModel m_reference;
     QuantizedModel m_quantized;
     LayeredModel m_twins;
+    // A reference that was made from the quantized model has its factors already.
+    ChannelFactors m_factors =
+        recordedFactors(m_reference.model).empty() ? recordedFactors(m_twins.model) : ChannelFactors();
     std::vector<LayerMeter> m_meters;
     Comparison m_result;
 };

@@ -30,7 +30,8 @@ std::vector<T> evenSample(std::span<const T> values, size_t count) {
 }
 
 /// Nothing if the tensor is not what the tap promises, or has another shape.
-ErrorSums errorAgainst(const Tensor& reference, const Tensor& candidate, const Tap& tap) {
+ErrorSums errorAgainst(const Tensor& reference, const Tensor& candidate, const Tap& tap,
+                       std::span<const float> factors = {}) {
     const auto withoutOnes = [](Shape shape) { return std::erase(shape, 1), shape; };
     const bool sameLayout =
         withoutOnes(candidate.shape()) == withoutOnes(reference.shape()) ||
@@ -38,12 +39,15 @@ ErrorSums errorAgainst(const Tensor& reference, const Tensor& candidate, const T
          candidate.shape().back() == reference.shape().back());
     if (candidate.type() != typeOf(tap) || !sameLayout) return {};
     const std::span<const float> expected = reference.values<const float>();
-    if (!tap.format) return errorSums(expected, candidate.values<const float>());
+    if (!tap.format) return errorSums(expected, timesFactors(candidate, factors).values<const float>());
+    const size_t plane = factors.empty() ? expected.size() : expected.size() / reference.shape()[0] / factors.size();
     ErrorSums sums;
     std::array<float, 2048> found; // NOLINT(*-member-init)
-    for (size_t at = 0; at < expected.size(); at += found.size()) {
-        const size_t count = std::min(found.size(), expected.size() - at);
-        dequantize(candidate.values<const uint8_t>().subspan(at, count), *tap.format, found.data());
+    for (size_t at = 0, count = 0; at < expected.size() && plane > 0; at += count) {
+        count = std::min({found.size(), plane - at % plane, expected.size() - at});
+        Affine format = *tap.format;
+        if (!factors.empty()) format.scale *= factors[at / plane % factors.size()];
+        dequantize(candidate.values<const uint8_t>().subspan(at, count), format, found.data());
         sums.merge(errorSums(expected.subspan(at, count), std::span(found).first(count)));
     }
     return sums;
@@ -92,7 +96,7 @@ LayerComparison saturationOf(const IntegerLayer& layer, const LayerTally& tally,
 }
 
 LayerMeter::LayerMeter(const LayeredModel& reference, const Layer& layer, const QuantizedModel& quantized,
-                       const Layer& twin, const BlockRule& blocks, bool withSamples)
+                       const Layer& twin, const ChannelFactors& factors, const BlockRule& blocks, bool withSamples)
     : m_layer(&layer),
       m_twin(&twin),
       m_quantized(&quantized),
@@ -100,6 +104,8 @@ LayerMeter::LayerMeter(const LayeredModel& reference, const Layer& layer, const 
       m_blocks(blocks),
       m_atRest{layer.node->name, layer.op, asQuantizedNode(*twin.node).has_value()} {
     for (const size_t parent : layer.parents) m_atRest.parents.push_back(reference.layers[parent].node->name);
+    for (const std::string& tensor : referenceTensors())
+        m_factors.push_back(factors.contains(tensor) ? std::span(factors.at(tensor)) : std::span<const float>());
     if (layer.hasWeights) measureWeights(reference);
     // A Concat of codes in its own format only copies them. It has no local error, and clips nothing.
     m_onlyCopies = layer.op == "Concat" && std::ranges::all_of(twin.inputs, [&](const Tap& input) {
@@ -121,7 +127,9 @@ LayerMeter::LayerMeter(const LayeredModel& reference, const Layer& layer, const 
 
 void LayerMeter::measureWeights(const LayeredModel& reference) {
     const LayerWeights expected = readWeights(reference.model, reference.index, *m_layer);
-    const LayerWeights found = readWeights(m_quantized->fused(), m_quantized->index(), *m_twin);
+    LayerWeights found = readWeights(m_quantized->fused(), m_quantized->index(), *m_twin);
+    if (m_layer->op == "Conv")
+        found.rows = rescaledFilters(found.rows, found.layout.filters().groups, m_factors[0], m_factors.back(), true);
     m_depth = expected.layout.filters().depth();
     m_atRest.weights = errorAgainst(expected.rows, found.rows, {});
     m_atRest.weightExtent = extentOf(expected.rows.values<const float>());
@@ -170,7 +178,7 @@ void LayerMeter::observeQuantized(std::span<const Tensor> tensors, LayerActivity
         input = Tensor(DataType::Float32, input.shape());
         dequantize(tensors[0].values<const uint8_t>(), *format, input.values<float>().data());
     }
-    addBlocks(input, activity.inputBlocks.quantized);
+    addBlocks(timesFactors(input, m_factors[0]), activity.inputBlocks.quantized);
 }
 
 void LayerMeter::observeReference(std::span<const Tensor> tensors, const Tensor& twinOutput, const RunMode& mode,
@@ -180,18 +188,23 @@ void LayerMeter::observeReference(std::span<const Tensor> tensors, const Tensor&
     const auto isFloat = [](const Tensor& tensor) { return tensor.type() == DataType::Float32; };
     if (output.size() == 0 || !isFloat(output)) return;
 
-    activity.output.merge(m_onlyCopies ? QuantizerUse{m_twin->output.format} : useOf(output, m_twin->output, true));
-    activity.cumulative.merge(errorAgainst(output, twinOutput, m_twin->output));
-    activity.outputValues.reference.add(evenSample(output.values<const float>(), activationsPlotted));
+    // Errors are taken in the float model's terms, and ranges in those of the quantizer.
+    const Tensor scaledOutput = overFactors(output, m_factors.back());
+    activity.output.merge(m_onlyCopies ? QuantizerUse{m_twin->output.format}
+                                       : useOf(scaledOutput, m_twin->output, true));
+    activity.cumulative.merge(errorAgainst(output, twinOutput, m_twin->output, m_factors.back()));
+    activity.outputValues.reference.add(evenSample(scaledOutput.values<const float>(), activationsPlotted));
     activity.inputs.resize(inputs.size());
     if (!std::ranges::all_of(inputs, isFloat)) return; // an embedding takes indices
+    std::vector<Tensor> scaledInputs(inputs.size());
+    std::ranges::transform(inputs, m_factors, scaledInputs.begin(), overFactors);
 
     for (size_t i = 0; i < std::min(inputs.size(), m_twin->inputs.size()); ++i) {
         // A product's input was measured as an earlier layer's output, unless its quantizer is new.
         if (m_twin->ownsQuantizer[i] || !isProduct(m_layer->op))
-            activity.inputs[i].merge(useOf(inputs[i], m_twin->inputs[i], m_twin->ownsQuantizer[i]));
+            activity.inputs[i].merge(useOf(scaledInputs[i], m_twin->inputs[i], m_twin->ownsQuantizer[i]));
     }
-    if (m_alone) measureLocal(inputs, output, mode, activity);
+    if (m_alone) measureLocal(scaledInputs, output, mode, activity);
     if (!isProduct(m_layer->op)) return;
 
     addBlocks(inputs[0], activity.inputBlocks.reference);
@@ -202,7 +215,7 @@ void LayerMeter::observeReference(std::span<const Tensor> tensors, const Tensor&
                              ? inputs[0].size() / inputs[0].shape()[1] * output.shape()[1] * depth
                              : output.size() * depth;
     if (m_layer->hasWeights && !output.shape().empty())
-        activity.merge({.channelAmax = channelAmax(output, m_layer->op.starts_with("Conv"))});
+        activity.merge({.channelAmax = channelAmax(scaledOutput, m_layer->op.starts_with("Conv"))});
 }
 
 void LayerMeter::measureLocal(std::span<const Tensor> inputs, const Tensor& output, const RunMode& mode,
@@ -217,7 +230,7 @@ void LayerMeter::measureLocal(std::span<const Tensor> inputs, const Tensor& outp
     try {
         const std::vector<Tensor> alone =
             m_alone->run(fed, [&](const HostCall& call) { m_quantized->run(call, mode); }); // NOLINT(*-optional-access)
-        activity.local.merge(errorAgainst(output, alone[0], m_twin->output));
+        activity.local.merge(errorAgainst(output, alone[0], m_twin->output, m_factors.back()));
     } catch (const InputError&) {
         // The optimiser moved a Reshape or Transpose across this layer in only one of the models, so the float
         // layer's input does not fit its twin. Its local error is reported as unknown.

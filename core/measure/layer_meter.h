@@ -2,6 +2,7 @@
 
 #include "core/measure/comparison.h"
 #include "core/measure/matching.h"
+#include "core/model/channel_factors.h"
 #include "core/runtime/quantized_model.h"
 
 namespace quantscope {
@@ -16,7 +17,7 @@ class LayerMeter {
 public:
     /// Without `withSamples`, only weights are measured.
     LayerMeter(const LayeredModel& reference, const Layer& layer, const QuantizedModel& quantized, const Layer& twin,
-               const BlockRule& blocks, bool withSamples);
+               const ChannelFactors& factors, const BlockRule& blocks, bool withSamples);
 
     /// All that is known before any sample runs.
     [[nodiscard]] const LayerComparison& atRest() const { return m_atRest; }
@@ -44,6 +45,8 @@ private:
     const QuantizedModel* m_quantized;
     std::optional<size_t> m_integerLayer;
     std::optional<Session> m_alone; ///< the twin, cut out of its model
+    std::vector<std::span<const float>>
+        m_factors; ///< of each input and then the output; the twin holds values over these
     BlockRule m_blocks;
     int64_t m_depth = 0;
     bool m_onlyCopies = false;

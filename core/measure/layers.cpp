@@ -39,7 +39,7 @@ private:
                                                  : node.op,
                     .parents = {parents.begin(), parents.end()}};
         const DataType type = m_index.typeOf(node.outputs[0]);
-        if (isRounding(node) || !(isLayerOp(layer.op) || isLookUp(node)) ||
+        if (node.name.starts_with(helperPrefix) || !(isLayerOp(layer.op) || isLookUp(node)) ||
             !(quantized || type == DataType::Float32 || type == DataType::Undefined)) {
             if (node.op == "Shape") return;
             for (const std::string& output : node.outputs) m_upstream[output] = layer.parents;
@@ -96,7 +96,7 @@ private:
 
     /// Whether a node only finishes off the layer before it.
     [[nodiscard]] bool isEpilogue(const Node& node, const std::string& from, bool afterWeights) const {
-        if (isRounding(node)) return false;
+        if (node.name.starts_with(helperPrefix)) return false;
         if (node.op == "Relu" || node.op == "Clip") return true;
         const std::optional<QuantizedNode> quantized = asQuantizedNode(node);
         const std::string& op = quantized ? quantized->floatOp : node.op;

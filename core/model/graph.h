@@ -18,6 +18,9 @@ namespace quantscope {
 
 inline constexpr const char* microsoftDomain = "com.microsoft";
 
+/// Starts the name of a node that we added around a layer, and that is no layer itself.
+inline constexpr std::string_view helperPrefix = "quantscope.";
+
 /// The metadata entry in which our exports record their recipe.
 inline constexpr const char* recipeKey = "quantscope.recipe";
 

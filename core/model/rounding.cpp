@@ -96,14 +96,10 @@ std::string addRounding(GraphBuilder& builder, const std::string& tensor, const 
                          tensorScale);
 }
 
-bool isRounding(const Node& node) {
-    return node.name.starts_with(marker);
-}
-
 Rounded beforeRounding(const GraphIndex& index, const std::string& tensor) {
     Rounded found{tensor, {}};
     const Element* element = nullptr;
-    for (const Node* node = index.producer(tensor); node != nullptr && isRounding(*node);
+    for (const Node* node = index.producer(tensor); node != nullptr && node->name.starts_with(marker);
          node = index.producer(found.source)) {
         found = {node->input(0), {}};
         if (node->op == "Cast") element = elements::ofType(static_cast<DataType>(node->integer("to", 0)));

@@ -18,9 +18,6 @@ ReducedAxis reducedAxisOf(const Node& product, size_t operand);
 std::string addRounding(GraphBuilder& builder, const std::string& tensor, const BlockSpec& spec, float tensorScale,
                         ReducedAxis axis);
 
-/// Whether addRounding made this node.
-bool isRounding(const Node& node);
-
 struct Rounded {
     std::string source;
     std::optional<Affine> range; ///< where it has one fixed scale: a format that clips at the same values

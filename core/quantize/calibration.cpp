@@ -9,35 +9,97 @@ namespace quantscope {
 namespace {
 
 void observe(const Model& model, const std::vector<Probe>& probes, const Dataset& data, Calibration& calibration,
-             const Progress& progress) {
+             const Progress& progress, bool withChannels) {
     progress.report("Calibrating", 0, data.size());
     Model probed = model;
     addProbes(probed.graph, probes);
     const Session session(probed, Optimisation::Stock);
-    const std::vector<Histogram> empty(probes.size(), Histogram(Calibration::resolutionBits));
-    std::vector<Histogram> totals = empty;
+    using Seen = std::vector<std::pair<Histogram, ChannelSummary>>;
+    const Seen empty(probes.size(), {Histogram(Calibration::resolutionBits), {}});
+    Seen totals = empty;
     mapReduce(
         data.size(),
         [&](size_t index) {
-            std::vector<Histogram> seen = empty;
+            Seen seen = empty;
             session.run(data.read(index), [&](const HostCall& call) {
                 progress.checkpoint();
-                seen[call.id].add(call.inputs[0].values<const float>());
+                seen[call.id].first.add(call.inputs[0].values<const float>());
+                if (withChannels) seen[call.id].second.add(call.inputs[0]);
             });
             return seen;
         },
-        [&](size_t index, std::vector<Histogram> seen) {
-            for (size_t i = 0; i < totals.size(); ++i) totals[i].merge(std::move(seen[i]));
+        [&](size_t index, Seen seen) {
+            for (size_t i = 0; i < totals.size(); ++i) {
+                totals[i].first.merge(std::move(seen[i].first));
+                totals[i].second.merge(seen[i].second);
+            }
             progress.report("Calibrating", index + 1, data.size());
         });
-    for (const Probe& probe : probes) calibration.tensors.emplace(probe.tensors[0], std::move(totals[probe.id]));
+    for (const Probe& probe : probes) {
+        calibration.tensors.emplace(probe.tensors[0], std::move(totals[probe.id].first));
+        if (withChannels) calibration.channels.emplace(probe.tensors[0], std::move(totals[probe.id].second));
+    }
     calibration.samples = data.items();
 }
 
 } // namespace
 
+void ChannelSummary::add(const Tensor& values) {
+    if (values.shape().size() < 2 || values.size() == 0) return;
+    const int64_t channels = values.shape()[1];
+    const size_t plane = elementCount(std::span(values.shape()).subspan(2));
+    ChannelSummary seen{std::vector<Extent>(channels), std::vector<double>(channels), {}, values.size() / channels, 1};
+    for (size_t start = 0; start < values.size(); start += plane) {
+        const float* const from = &values.values<const float>()[start];
+        float sum = 0;
+#pragma omp simd reduction(+ : sum)
+        for (size_t i = 0; i < plane; ++i) sum += from[i];
+        seen.sums[start / plane % channels] += sum;
+        seen.extents[start / plane % channels].merge(extentOf({from, plane}));
+    }
+    for (const Extent& extent : seen.extents) seen.peaks.push_back(std::max({-extent.low, extent.high, 0.0F}));
+    merge(seen);
+}
+
+void ChannelSummary::merge(const ChannelSummary& other) {
+    if (count == 0) return void(*this = other);
+    if (other.count == 0) return;
+    count += other.count;
+    runs += other.runs;
+    if (other.sums.size() != sums.size()) return extents.clear(), sums.clear(); // that axis is no channel axis
+    for (size_t i = 0; i < sums.size(); ++i) {
+        extents[i].merge(other.extents[i]);
+        sums[i] += other.sums[i];
+        peaks[i] += other.peaks[i];
+    }
+}
+
+std::vector<float> ChannelSummary::shares() const {
+    Extent all{0, 0};
+    for (const Extent& extent : extents) all.merge(extent);
+    // A side that is tiny beside the other, like SiLU's negative one, may grow at little cost.
+    const float least = std::max((all.high - all.low) / 3, std::numeric_limits<float>::min());
+    constexpr double usualRarity = 1.4; // the largest peak over the mean one, for a channel that is always busy
+    std::vector<float> result;
+    for (size_t i = 0; i < extents.size(); ++i) {
+        const auto [low, high, nonFinite] = extents[i];
+        const double seen = std::max({high / std::max(all.high, least), -low / std::max(-all.low, least), 0.0F});
+        const double rarity = std::max(-low, high) * static_cast<double>(runs) / peaks[i];
+        result.push_back(peaks[i] > 0 ? static_cast<float>(std::min(seen * std::max(rarity / usualRarity, 1.0), 1.0))
+                                      : 1);
+    }
+    return result;
+}
+
+void Calibration::merge(const Calibration& other) {
+    for (const auto& [name, histogram] : other.tensors)
+        tensors.try_emplace(name, resolutionBits).first->second.merge(histogram);
+    for (const auto& [name, summary] : other.channels) channels[name].merge(summary);
+    samples += other.samples;
+}
+
 void calibrate(const Model& model, const std::set<std::string>& tensors, const Dataset& data, Calibration& calibration,
-               const Progress& progress) {
+               const Progress& progress, bool withChannels) {
     std::vector<Probe> probes;
     std::vector<const Node*> joins; // a Concat's histogram is the sum of its inputs', so it needs no probe
     std::set<std::string> left = tensors;
@@ -46,7 +108,8 @@ void calibrate(const Model& model, const std::set<std::string>& tensors, const D
     };
     forEachNode(model.graph, [&](const Node& node, const Graph&) {
         const auto isWatched = [&](const std::string& input) { return tensors.contains(input); };
-        if (node.op == "Concat" && std::ranges::all_of(node.inputs, isWatched) && isNew(node.outputs[0]))
+        if (!withChannels && node.op == "Concat" && std::ranges::all_of(node.inputs, isWatched) &&
+            isNew(node.outputs[0]))
             joins.push_back(&node);
         for (const auto* names : {&node.inputs, &node.outputs}) {
             for (const std::string& tensor : *names) {
@@ -54,7 +117,7 @@ void calibrate(const Model& model, const std::set<std::string>& tensors, const D
             }
         }
     });
-    if (!probes.empty()) observe(model, probes, data, calibration, progress);
+    if (!probes.empty()) observe(model, probes, data, calibration, progress, withChannels);
     for (const Node* join : joins) {
         Histogram joined(Calibration::resolutionBits);
         for (const std::string& input : join->inputs) joined.merge(calibration.tensors.at(input));

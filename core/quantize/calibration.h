@@ -10,17 +10,42 @@
 
 namespace quantscope {
 
+/// The range and mean of each index along axis 1. It stays empty for a tensor of rank below 2.
+struct ChannelSummary {
+    std::vector<Extent> extents;
+    std::vector<double> sums;
+    std::vector<double> peaks; ///< summed over runs
+    uint64_t count = 0;        ///< of values in each channel
+    uint64_t runs = 0;
+
+    void add(const Tensor& values);
+    void merge(const ChannelSummary& other);
+
+    /// How much of the whole tensor's range each channel needs, from 0 to 1. One that peaks only now and then has
+    /// shown less of its range, and is allowed more.
+    [[nodiscard]] std::vector<float> shares() const;
+};
+
 /// What samples showed of each activation. A tensor in a branch that no sample took has an empty histogram.
 struct Calibration {
     /// 2,048 to 4,096 bins up to the largest magnitude: far more than codes, so a range can be cut to a small part.
     static constexpr int resolutionBits = 12;
 
     std::map<std::string, Histogram> tensors;
+    std::map<std::string, ChannelSummary> channels; ///< only for tuning
     size_t samples = 0;
+
+    void merge(const Calibration& other);
 };
 
 /// Runs the float model over the data once, and adds those of `tensors` that the calibration lacks.
 void calibrate(const Model& model, const std::set<std::string>& tensors, const Dataset& data, Calibration& calibration,
-               const Progress& progress = {});
+               const Progress& progress = {}, bool withChannels = false);
+
+/// The histograms, as JSON, with a fingerprint of the model, as it was loaded, that they belong to.
+void saveCalibration(const Calibration& calibration, const Model& model, const Path& file);
+
+/// Throws if the file was made for another model.
+Calibration loadCalibration(const Path& file, const Model& model);
 
 } // namespace quantscope

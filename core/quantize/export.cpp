@@ -1,5 +1,7 @@
 #include "core/quantize/export.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -15,7 +17,10 @@ class QdqWriter {
 public:
     QdqWriter(const GraphIndex& index, const Plan& plan, const Calibration& calibration, const Target& target,
               std::vector<std::string>& notes)
-        : m_index(index), m_plan(plan), m_calibration(calibration), m_weights(index, plan.recipe, target, notes) {
+        : m_index(index),
+          m_plan(plan),
+          m_calibration(calibration),
+          m_weights(index, plan.recipe, calibration, target, notes) {
         for (const auto& [name, tensor] : plan.placement.tensors) {
             if (tensor.activation != nullptr) m_activated[tensor.activation->input(0)] = name;
         }
@@ -141,6 +146,9 @@ Quantized buildQdq(const Model& model, const GraphIndex& index, const Plan& plan
             writer.write(original, std::move(node), builder);
         });
     });
+    if (!plan.unreached.empty())
+        result.notes.push_back(fmt::format("The activations of {} layers stay float, because no sample reaches them.",
+                                           plan.unreached.size()));
     removeUnused(result.model.graph);
     shareEqualConstants(result.model.graph);
     forEachNode(result.model.graph,

@@ -67,7 +67,9 @@ Placement::Placement(const GraphIndex& index, const Recipe& recipe) {
             (computes(*node) || movesValues(*node)) && std::ranges::all_of(dataInputs(*node), isReachable);
         if (!follows && !integerNodes.contains(node)) continue;
         schemes[node] = recipe.schemeFor(node->name);
-        if (follows && !schemes[node].runsOnCodes()) continue;
+        const bool isGate = node->op == "Sigmoid" || node->op == "Mul";
+        if (follows && (!schemes[node].runsOnCodes() || (isGate && schemes[node].convResults == ConvResults::Float)))
+            continue;
         candidates.push_back(node);
         const auto results = resultsOf(index, *node);
         reachable.insert(results.begin(), results.end());
@@ -77,9 +79,9 @@ Placement::Placement(const GraphIndex& index, const Recipe& recipe) {
     for (auto candidate = candidates.rbegin(); candidate != candidates.rend(); ++candidate) {
         const Node& node = **candidate;
         const auto results = resultsOf(index, node);
-        const bool writesCodes = node.op == "Conv" || std::ranges::any_of(results, [&](const std::string& result) {
-                                     return wanted.contains(result);
-                                 });
+        const bool writesCodes =
+            (node.op == "Conv" && schemes[&node].convResults != ConvResults::Float) ||
+            std::ranges::any_of(results, [&](const std::string& result) { return wanted.contains(result); });
         if (!writesCodes && !integerNodes.contains(&node)) continue;
         integerNodes.insert(&node);
         for (const std::string& input : dataInputs(node)) {

@@ -96,11 +96,16 @@ const std::vector<Setting>& allSettings() {
         flag("symmetric", "give zero the middle code wherever a range has both signs", &Scheme::symmetric),
         flag("power-of-two", "round integer scales up to powers of two", &Scheme::powerOfTwo),
         choice("calibration", "how the range of an activation is chosen", &Scheme::calibration,
-               {"minmax", "percentile", "entropy", "mse"}),
+               {"auto", "minmax", "percentile", "entropy", "mse"}),
         number("percentile", "the percent of values that percentile calibration keeps", &Scheme::percentile, 50.0,
                100.0),
         choice("pair-repair", "keep pair sums within 16 bits on any input, only on this data, or not at all",
                &Scheme::pairRepair, {"always", "data", "none"}),
+        choice("conv-results",
+               "round a Conv's result before an activation such as SiLU, as integer kernels need, or leave it float",
+               &Scheme::convResults, {"auto", "codes", "float"}),
+        choice("tune", "equalise channels and correct biases of 8-bit layers, where that helps", &Scheme::tuning,
+               {"none", "standard"}),
     };
     return settings;
 }

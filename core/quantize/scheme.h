@@ -30,7 +30,14 @@ enum class Form : std::uint8_t {
     TensorRt,
 };
 
-enum class CalibrationMethod : std::uint8_t { MinMax, Percentile, Entropy, Mse };
+/// Whether a Conv rounds a result that only a float activation, such as SiLU, or the model's tail will read.
+/// ONNX Runtime runs it in integers only if it does. Auto is Codes, unless tuning finds that too costly.
+enum class ConvResults : std::uint8_t { Auto, Codes, Float };
+
+enum class Tuning : std::uint8_t { None, Standard };
+
+/// Auto is Percentile, unless tuning finds MinMax better.
+enum class CalibrationMethod : std::uint8_t { Auto, MinMax, Percentile, Entropy, Mse };
 
 /// How weights are kept from clamping in 16-bit pair sums.
 enum class PairRepair : std::uint8_t {
@@ -50,9 +57,11 @@ struct Scheme {
     int weightBits = 8;
     bool symmetric = false;
     bool powerOfTwo = false;
-    CalibrationMethod calibration = CalibrationMethod::Percentile;
+    CalibrationMethod calibration = CalibrationMethod::Auto;
     double percentile = 99.999;
     PairRepair pairRepair = PairRepair::Always;
+    ConvResults convResults = ConvResults::Auto;
+    Tuning tuning = Tuning::Standard; ///< read only for the whole model
 
     /// Whether weights are 8-bit integers as integer kernels take them, and not blocks.
     [[nodiscard]] bool hasIntegerWeights() const;

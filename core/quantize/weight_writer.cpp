@@ -65,6 +65,26 @@ std::string integerBias(GraphBuilder& builder, const std::string& name, const st
         name + "_dq", {{"axis", int64_t{0}}});
 }
 
+/// Rounding errors of weights, times the mean input, shift every output by the same amount. The bias can take that
+/// back.
+void correctBiases(std::vector<float>& inInputSteps, const Tensor& rows, const FilterShape& shape,
+                   const IntegerWeights& rounded, const ChannelSummary& input, float inputScale) {
+    if (std::ssize(input.sums) != shape.groups * shape.groupChannels) return;
+    std::vector<float> row(shape.depth());
+    for (int64_t filter = 0; filter < shape.outChannels; ++filter) {
+        dequantize(rounded.codes.values<const uint8_t>().subspan(filter * shape.depth(), shape.depth()),
+                   forChannel(rounded.formats, filter), row.data());
+        const float* exact = &rows.values<const float>()[filter * shape.depth()];
+        double shift = 0;
+        for (int64_t channel = 0, i = 0; channel < shape.groupChannels; ++channel) {
+            const double sum = input.sums[filter / shape.groupFilters() * shape.groupChannels + channel];
+            for (int64_t tap = 0; tap < shape.taps; ++tap, ++i) shift += (row[i] - exact[i]) * sum;
+        }
+        if (std::isfinite(shift))
+            inInputSteps[filter] -= static_cast<float>(shift / static_cast<double>(input.count) / inputScale);
+    }
+}
+
 bool areEqual(const Tensor& first, const Tensor& second) {
     return first.type() == second.type() && first.shape() == second.shape() &&
            std::memcmp(first.values<const char>().data(), second.values<const char>().data(), first.byteSize()) == 0;
@@ -72,9 +92,9 @@ bool areEqual(const Tensor& first, const Tensor& second) {
 
 } // namespace
 
-WeightWriter::WeightWriter(const GraphIndex& index, const Recipe& recipe, const Target& target,
-                           std::vector<std::string>& notes)
-    : m_index(index), m_recipe(recipe), m_target(target), m_notes(notes) {
+WeightWriter::WeightWriter(const GraphIndex& index, const Recipe& recipe, const Calibration& calibration,
+                           const Target& target, std::vector<std::string>& notes)
+    : m_index(index), m_recipe(recipe), m_calibration(calibration), m_target(target), m_notes(notes) {
     for (const Node* gather : index.nodes()) {
         if (!isEmbedding(index, *gather)) continue;
         const Tensor& table = *storedWeights(index, gather->input(0));
@@ -148,9 +168,11 @@ void WeightWriter::writeIntegers(Node& product, const Tensor& weights, const Sch
     finiteExtent(weights, product.input(1), product);
     const WeightLayout layout(product, product.op, weights.shape());
     const FilterShape& shape = layout.filters();
+    const Tensor rows = layout.toRows(weights);
+    const std::string inputName = product.input(0);
     // The channels of a grouped ConvTranspose are not one axis of its weights, so its bias stays float.
     const bool hasIntegerBias = input && (product.op != "ConvTranspose" || product.integer("group", 1) == 1);
-    const std::vector<float> biases =
+    std::vector<float> biases =
         hasIntegerBias ? biasInInputSteps(m_index, product, shape.outChannels, *input) : std::vector<float>();
 
     // ONNX Runtime has no integer ConvTranspose, and runs a Conv with dynamic ranges in float.
@@ -161,9 +183,8 @@ void WeightWriter::writeIntegers(Node& product, const Tensor& weights, const Sch
     Scheme storable = scheme;
     if (product.op == "MatMul" && weights.shape().size() > 2)
         storable.granularity = Granularity::Tensor; // all that ONNX Runtime runs
-    const IntegerWeights result =
-        quantizeWeights(layout.toRows(weights), shape, storable, biases,
-                        repairs ? pairsToKeepSafe(choice, m_target) : std::vector<WeightPair>());
+    const IntegerWeights result = quantizeWeights(
+        rows, shape, storable, biases, repairs ? pairsToKeepSafe(choice, m_target) : std::vector<WeightPair>());
     if (result.widenedForBias > 0) {
         m_notes.push_back(
             fmt::format("The weight scale of {} channels of '{}' was widened so that their bias fits in 32 bits.",
@@ -171,8 +192,11 @@ void WeightWriter::writeIntegers(Node& product, const Tensor& weights, const Sch
     }
     product.inputs[1] =
         dequantizer(builder, product.input(1), layout.fromRows(result.codes), result.formats, layout.channelAxis());
-    if (!biases.empty() && input)
-        product.inputs[2] = integerBias(builder, product.input(2), biases, result.formats, input->scale);
+    if (biases.empty() || !input) return;
+    const auto seen = m_calibration.channels.find(inputName);
+    if (seen != m_calibration.channels.end() && product.op != "ConvTranspose" && product.integer("transA", 0) == 0)
+        correctBiases(biases, rows, shape, result, seen->second, input->scale);
+    product.inputs[2] = integerBias(builder, product.input(2), biases, result.formats, input->scale);
 }
 
 void WeightWriter::writeBlocks(Node& layer, size_t slot, const Tensor& weights, const Scheme& scheme, bool mayPack,

@@ -5,6 +5,7 @@
 #include "core/kernels/target.h"
 #include "core/model/graph_builder.h"
 #include "core/model/graph_index.h"
+#include "core/quantize/calibration.h"
 #include "core/quantize/recipe.h"
 
 namespace quantscope {
@@ -13,7 +14,9 @@ namespace quantscope {
 /// throw for weights that are not finite, or that the scheme's form cannot hold.
 class WeightWriter {
 public:
-    WeightWriter(const GraphIndex& index, const Recipe& recipe, const Target& target, std::vector<std::string>& notes);
+    /// Where the calibration has channel means, biases are corrected for the mean error of the rounded weights.
+    WeightWriter(const GraphIndex& index, const Recipe& recipe, const Calibration& calibration, const Target& target,
+                 std::vector<std::string>& notes);
 
     /// `input` is the format of the product's first operand, where that is 8-bit codes with a fixed range. The
     /// product may become another operator, or the Add of its bias after one.
@@ -33,6 +36,7 @@ private:
 
     const GraphIndex& m_index;
     const Recipe& m_recipe;
+    const Calibration& m_calibration;
     const Target& m_target;
     std::vector<std::string>& m_notes;
 

@@ -7,7 +7,8 @@ using namespace quantscope::test;
 
 namespace {
 
-Report reportOn(const Model& model, const Dataset& data, const Recipe& recipe = {}, const Dataset& evaluation = {}) {
+Report reportOn(const Model& model, const Dataset& data, Recipe recipe = {}, const Dataset& evaluation = {}) {
+    recipe.settings["tune"] = "none"; // it would cure some of these faults
     Study study(model, data, evaluation);
     return study.analyse(study.quantize(recipe, targetNamed("onnx")), targetNamed("onnx"));
 }

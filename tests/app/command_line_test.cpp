@@ -72,6 +72,12 @@ private slots:
         }
     }
 
+    void tunedFiguresComeFromOtherSamples() {
+        VERIFY_CONTAINS(run({"analyze", m_model, "--data", m_data}).output, "from 5 samples that were kept out");
+        VERIFY_CONTAINS(run({"analyze", m_model, "--data", m_data, "--tune", "none"}).output,
+                        "from the samples that calibrated it");
+    }
+
     void withNoDataItAnalysesWeights() {
         QCOMPARE(run({"analyze", m_model, "--json", m_json}).status, 0);
         VERIFY_ABOVE(jsonOf(m_json)["layers"][0]["weight_sqnr_db"].toDouble(), 35);
@@ -104,6 +110,22 @@ private slots:
         QCOMPARE(run({"quantize", m_model, "--data", m_data, "--threads", "5", "-o", m_folder / "again.onnx"}).status,
                  0);
         QCOMPARE(contentsOf(m_folder / "again.onnx"), contentsOf(m_quantized));
+    }
+
+    void calibrationsMergeAndAreReused() {
+        Arguments merged{"quantize", m_model, "-o", m_folder / "merged.onnx"};
+        for (const int64_t half : {0, 1}) {
+            const Path data = m_folder.save(
+                "half.npz", {{"x", m_samples.part(half * m_samples.byteSize() / 2, DataType::Float32, {10, 3, 8, 8})}});
+            merged.insert(merged.end(), {"--load-calibration", m_folder / (std::to_string(half) + ".json")});
+            QCOMPARE(run({"analyze", m_model, "--data", data, "--save-calibration", merged.back()}).status, 0);
+        }
+        QCOMPARE(run(merged).status, 0);
+        QCOMPARE(run({"quantize", m_model, "--data", m_data, "--tune", "none", "-o", m_folder / "whole.onnx"}).status,
+                 0);
+        QCOMPARE(contentsOf(m_folder / "merged.onnx"), contentsOf(m_folder / "whole.onnx"));
+        merged[1] = m_folder.save("other.onnx", smallCnn(2));
+        VERIFY_CONTAINS(run(merged).errors, "0.json: not a calibration of this model");
     }
 
     void eachLimitCanPassAndFail() {

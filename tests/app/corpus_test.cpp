@@ -54,6 +54,7 @@ private slots:
 
     void exportsScoreAsReported() {
         QFETCH(Request, request);
+        request.data.evaluation = request.data.data;
         Study study = openStudy(request);
         const Analysis analysis = analyse(study, request, {});
         study.save(analysis.quantized, Style::Qdq, m_folder / "export.onnx");

@@ -29,7 +29,7 @@ class WindowTest : public QObject {
     Q_OBJECT
 
     Folder m_folder;
-    Tensor m_samples = Random().normal({20, 3, 8, 8});
+    Tensor m_samples = Random().normal({12, 3, 8, 8}); // too few to hold any out
     Path m_model = m_folder.save("float.onnx", smallCnn());
     Path m_data = m_folder.save("data.npz", {{"x", m_samples}});
     std::unique_ptr<MainWindow> m_window;

@@ -33,8 +33,9 @@ class CompareTest : public QObject {
     Q_OBJECT
 
     Dataset m_data = randomData(smallCnn(), 16);
+    Recipe m_untuned{{{"tune", "none"}}};
     Study m_study{smallCnn(), m_data};
-    Candidate m_candidate = m_study.quantize({}, nativeTarget());
+    Candidate m_candidate = m_study.quantize(m_untuned, nativeTarget());
     Report m_report = m_study.analyse(m_candidate, nativeTarget());
 
 private slots:
@@ -69,8 +70,8 @@ private slots:
     }
 
     void aFusedReluIsNotClipping() {
-        const Report report =
-            m_study.analyse(m_study.quantize({{{"calibration", "minmax"}}}, nativeTarget()), nativeTarget());
+        const Report report = m_study.analyse(
+            m_study.quantize({{{"calibration", "minmax"}, {"tune", "none"}}}, nativeTarget()), nativeTarget());
         QCOMPARE(layerNamed(report, "first").clipped(), 0);
     }
 
@@ -87,12 +88,14 @@ private slots:
     }
 
     void resultsDoNotDependOnThreads() {
-        for (const int threads : {1, 7}) {
+        std::set<std::string> reports;
+        for (const int threads : {1, 2, 7}) {
             withThreads(threads, [&] {
                 Study study(smallCnn(), m_data);
-                QCOMPARE(toJson(study.analyse(study.quantize({}, nativeTarget()), nativeTarget())), toJson(m_report));
+                reports.insert(toJson(study.analyse(study.quantize({}, nativeTarget()), nativeTarget())));
             });
         }
+        QCOMPARE(reports.size(), 1);
     }
 
     void matchesRenamedLayersInEitherStyle() {
@@ -143,7 +146,7 @@ private slots:
         const Model model = modelOf(R"((float[1, 64] x) => (int64[] best, float[] chosen) {
             a = MatMul(x, w) best = ArgMax <axis = 1> (a) keep = Greater(a, zero) at = NonZero(keep) chosen = Cast <to = 1> (at) })",
                                     {{"w", Random().normal({64, 64})}, {"zero", Tensor::scalar(0)}});
-        Study study(model, randomData(model, 50));
+        Study study(model, randomData(model, 50), randomData(model, 50));
         const Report report = study.analyse(study.quantize({}, nativeTarget()), nativeTarget());
         VERIFY_ABOVE(report.outputs[0].agreement().value_or(0), 0.9);
         VERIFY_NEAR(report.outputs[1].agreement().value_or(0), 0.75, 0.24);

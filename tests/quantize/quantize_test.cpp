@@ -11,7 +11,7 @@ namespace {
 
 struct Trial {
     Trial(const Model& model, const Dataset& data, const Recipe& recipe = {}) {
-        Study study(model, data);
+        Study study(model, data, data);
         const Candidate candidate = study.quantize(recipe, nativeTarget());
         quantized = candidate.model;
         checkModel(quantized);

@@ -21,7 +21,7 @@ Recipe repairing(const char* mode) {
 class RepairTest : public QObject {
     Q_OBJECT
 
-    Study m_study{smallCnn(), randomData(smallCnn(), 16)};
+    Study m_study{smallCnn(), randomData(smallCnn(), 16), randomData(smallCnn(), 16)};
 
 private slots:
     void exportsAreSafeOnEveryTarget() {
