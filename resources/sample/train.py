@@ -74,7 +74,8 @@ def train(images: Tensor, labels: Tensor) -> FashionNet:
             optimiser.step()
             schedule.step()
         print(f"epoch {epoch + 1}: loss {loss.item():.3f}", flush=True)
-    return net.eval()
+    net.eval()
+    return net
 
 
 def export(net: FashionNet, path: Path) -> None:

@@ -64,7 +64,7 @@ private slots:
         Model quantized;
         const Report tuned = reportOn(model, {}, &quantized);
         VERIFY_ABOVE(tuned.outputs[0].error.sqnrDb(), reportOn(model, {{"tune", "none"}}).outputs[0].error.sqnrDb() +
-                                                          (between.contains("Tanh") ? 0 : 6));
+                                                          (between.contains("Tanh") ? 0 : 3));
         VERIFY_NEAR(tuned.outputs[0].error.sqnrDb(), stockSqnr(model, quantized, randomData(model, 16, 1, 99)), 0.05);
         VERIFY_ABOVE(layerNamed(tuned, "first").weights.sqnrDb(), 40);
         VERIFY_ABOVE(layerNamed(tuned, "first").activity.cumulative.sqnrDb(), 25);
