@@ -61,7 +61,7 @@ void addSeries(QCustomPlot* plot, const Series& series, int barIndex, int barCou
         const double width = 0.8 / barCount;
         QVector<double> x = series.x;
         for (double& value : x) value += (barIndex + 0.5) * width - 0.4;
-        auto* bars = new QCPBars(plot->xAxis, plot->yAxis); // NOLINT(*-NewDeleteLeaks): the plot owns it
+        auto* bars = new QCPBars(plot->xAxis, plot->yAxis);
         bars->setData(x, series.y, true);
         bars->setWidth(width);
         bars->setBaseValue(logarithmic ? 1e-3 : 0);

@@ -8,7 +8,7 @@
 namespace quantscope {
 namespace {
 
-std::stop_source interruption; // NOLINT(cert-err58-cpp)
+std::stop_source interruption;
 
 bool isTerminal() {
     return ::isatty(STDERR_FILENO) == 1;

@@ -37,7 +37,7 @@ Study openStudy(const Request& request);
 struct Analysis {
     Report report;
     Model quantized;
-    bool isRepairOnly; ///< the model came quantized, so a recipe can only repair it
+    bool isRepairOnly = false; ///< the model came quantized, so a recipe can only repair it
 };
 Analysis analyse(Study& study, const Request& request, const Progress& progress);
 

@@ -106,7 +106,7 @@ Limits loadLimits(const Path& file) {
             const auto option = std::ranges::find(limitOptions(), key, &LimitOption::key);
             if (option == limitOptions().end())
                 throw std::runtime_error("expected a limit such as 'min-sqnr', found '" + key + "'");
-            limits.*option->field = parseNumber(trimmed(value.is_string() ? value.get<std::string>() : value.dump()));
+            limits.*option->field = parseNumber(typedText(value));
             if (!(limits.*option->field)) throw std::runtime_error(key + ": expected a number, found " + value.dump());
         }
         return limits;

@@ -133,7 +133,7 @@ SelfTest runSelfTest(const Progress& progress) {
     SelfTest result{{}, onnxRuntimeSaturates()};
     forEachInstructionSet([&](const std::string& name) {
         SelfTest::InstructionSet& set = result.instructionSets.emplace_back(SelfTest::InstructionSet{name});
-        std::mt19937 random(1); // NOLINT(cert-*,bugprone-random-generator-seed)
+        std::mt19937 random(1);
         for (int index = 0; index < shapes; ++index) {
             progress.report("Testing " + name, index, shapes);
             const ExactInputOptions options = drawOptions(index, random);

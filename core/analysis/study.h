@@ -57,8 +57,7 @@ public:
     const Model& reference(const Progress& progress = {});
 
     /// Replaces the file only once the model has passed checkExport.
-    Saved save(const Model& quantized, Style style, const Path& file,
-               const Progress& progress = {}) const; // NOLINT(*-nodiscard)
+    Saved save(const Model& quantized, Style style, const Path& file, const Progress& progress = {}) const;
 
 private:
     void completeCalibration(const std::set<std::string>& tensors, const Progress& progress);

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cerrno>
 #include <system_error>
 #include <utility>
@@ -107,7 +108,8 @@ ScratchFolder::~ScratchFolder() {
 
 void replaceFile(const Path& path, const std::function<void(const File&)>& write) {
     const Path target = fs::weakly_canonical(path); // a link keeps pointing at the new contents
-    const Path temporary = target.parent_path() / fmt::format(".quantscope-{}.tmp", ::gettid());
+    static std::atomic<int> calls = 0;              // a model and its weights are written at the same time
+    const Path temporary = target.parent_path() / fmt::format(".quantscope-{}-{}.tmp", ::getpid(), ++calls);
     try {
         write(File(path, ::open(temporary.c_str(), O_RDWR | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0666)));
         if (fs::exists(target)) fs::permissions(temporary, fs::status(target).permissions());

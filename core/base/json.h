@@ -34,6 +34,11 @@ inline Json parseTyped(const std::string& text) {
     }
 }
 
+/// A value as text, whether or not it was typed in quotes.
+inline std::string typedText(const Json& value) {
+    return trimmed(value.is_string() ? value.get<std::string>() : value.dump());
+}
+
 /// An object's fields, with keys in lower case and joined by hyphens. Throws if its "schema" is later than `version`.
 inline std::map<std::string, Json> typedFields(const Json& object, int version) {
     if (!object.is_object())
@@ -45,7 +50,7 @@ inline std::map<std::string, Json> typedFields(const Json& object, int version) 
         if (!fields.emplace(key, value).second) throw std::runtime_error("'" + typed + "' is given twice");
     }
     const auto schema = fields.extract("schema");
-    if (schema && !(schema.mapped().is_number() && schema.mapped() <= version)) {
+    if (schema && parseNumber(typedText(schema.mapped())).value_or(version + 1) > version) {
         throw std::runtime_error("expected schema " + std::to_string(version) + ", found " + schema.mapped().dump() +
                                  "; it may come from a later Quantscope");
     }

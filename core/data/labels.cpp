@@ -87,14 +87,13 @@ Columns findColumns(const std::vector<Row>& rows, const Path& file) {
                                   : std::optional(first);
         };
         const auto label = columnNamed(rows[i], {"label", "labels", "class", "target"});
-        if (label && i + 1 < rows.size() && *label < rows[i + 1].cells.size() &&
-            wholeNumber(rows[i + 1].cells[*label])) {
+        const size_t dataWidth =
+            rows[(i + rows.size()) / 2].cells.size(); // a title has its own, and may end in a number
+        if (label && (cells.size() >= dataWidth || cells.size() > 1)) {
             const auto named = columnNamed(rows[i], {"file", "filename", "file name", "path", "image", "index", "id"});
             return {named ? named : key(*label), *label, i + 1};
         }
-        const bool widthOfData =
-            cells.size() == rows[(i + rows.size()) / 2].cells.size(); // a title may end in a number
-        if (widthOfData && cells.size() - first <= 2 && wholeNumber(cells.back()))
+        if (cells.size() == dataWidth && cells.size() - first <= 2 && wholeNumber(cells.back()))
             return {key(cells.size() - 1), cells.size() - 1, i};
     }
     throw InputError(file, "expected rows of 'file,label' or 'index,label' with whole class numbers, found none");
@@ -135,12 +134,19 @@ std::vector<int64_t> fromTable(const Path& file, const SampleSource& source) {
     const Columns columns = findColumns(rows, file);
     const ItemFinder finder(source);
     std::vector<int64_t> labels(columns.key ? source.items() : 0, noLabel);
-    for (const Row& row : std::span(rows).subspan(columns.firstRow)) {
+    // A line above the first good row is a title, unless it names a sample: then it is a bad row.
+    const auto namesSample = [&](const Row& row) {
+        return columns.key && *columns.key < row.cells.size() && !finder.find(row.cells[*columns.key]).empty();
+    };
+    const size_t firstRow =
+        std::ranges::find_if(rows.begin(), rows.begin() + static_cast<ptrdiff_t>(columns.firstRow), namesSample) -
+        rows.begin();
+    for (const Row& row : std::span(rows).subspan(firstRow)) {
         const auto cell = [&](size_t column) { return column < row.cells.size() ? row.cells[column] : ""; };
         const auto fail = [&](const std::string& cause) {
             return InputError(file, fmt::format("line {}: {}", row.line, cause));
         };
-        if (columns.firstRow > 0 && row.cells == rows[columns.firstRow - 1].cells) continue; // the header again
+        if (firstRow > 0 && row.cells == rows[firstRow - 1].cells) continue; // the header again
         const std::optional<int64_t> label = wholeNumber(cell(columns.label));
         if (!label) throw fail(fmt::format("expected a whole class number, found '{}'", cell(columns.label)));
         if (!columns.key) {

@@ -62,7 +62,7 @@ std::pair<Dataset, Dataset> Dataset::split(size_t items) const {
     if (empty()) return {};
     // std::shuffle differs between standard libraries; the generator's own output does not.
     std::vector<size_t> order = m_samples;
-    std::mt19937_64 random(0); // NOLINT(cert-*,bugprone-random-generator-seed)
+    std::mt19937_64 random(0);
     for (size_t i = order.size(); i > 1; --i) std::swap(order[i - 1], order[random() % i]);
 
     const auto cut = order.begin() + static_cast<ptrdiff_t>(std::min(

@@ -45,7 +45,7 @@ constexpr const BlockFormat* blockFormatNamed(std::string_view name) {
 
 /// A format as one tensor uses it.
 struct BlockSpec {
-    const BlockFormat* format;
+    const BlockFormat* format = blockFormats.data();
     int64_t blockSize = format->usualBlockSize; ///< along each row, whose last block may be short; 0 for the whole row
     E8m0Rule rule = E8m0Rule::Ceiling;
     bool oneScale = false; ///< for the whole tensor

@@ -12,9 +12,9 @@ namespace quantscope {
 struct Element {
     enum class Kind : std::uint8_t { Integer, MiniFloat, Nf4 };
 
-    Kind kind;
-    DataType type; ///< ONNX's; NF4 has none, and is stored as UInt4
-    float largest;
+    Kind kind = Kind::Integer;
+    DataType type = DataType::UInt8; ///< ONNX's; NF4 has none, and is stored as UInt4
+    float largest = 255;
     int mantissaBits = 0;
     int exponentBias = 0;
 

@@ -142,9 +142,9 @@ private:
         space.taps.back() = space.taps[taps - 1]; // an odd last tap is paired with a weight of zero
         const auto kernel = forMasking(strip, convolveChannel<Masking::None>, convolveChannel<Masking::Zeros>,
                                        convolveChannel<Masking::Padding>);
-        kernel(strip, space.taps, &m_filters.wideWeights[channel * space.taps.size()], m_starts[channel],
-               *m_stage.requantizer, channel, static_cast<uint8_t*>(m_output) + outputAt,
-               room); // NOLINT(*-optional-access)
+        const Requantizer& requantizer = *m_stage.requantizer; // NOLINT(*-optional-access): isDirect says so
+        kernel(strip, space.taps, &m_filters.wideWeights[channel * space.taps.size()], m_starts[channel], requantizer,
+               channel, static_cast<uint8_t*>(m_output) + outputAt, room);
     }
 
     void dense(const Strip& strip, const std::vector<int64_t>& offsets, int64_t group, int64_t firstRow, int64_t endRow,

@@ -76,7 +76,7 @@ HWY_INLINE void multiplyTile(const uint8_t* inputs, const PackedFilters::Block& 
     const uint8_t* const end = inputs + block.places * tile;
     const int8_t* quads = block.quads + 4 * row;
     if constexpr (exactByteProducts) {
-        std::array<Ints, count> totals;
+        std::array<Ints, count> totals{};
         HWY_UNROLL(16)
         for (int64_t i = 0; i < count; ++i) totals[i] = hn::Set(ints, starts[row + i / Vectors]);
         forEachQuad<Vectors, Rows>(inputs, end, quads, [&](int64_t i, Bytes x, auto weights) HWY_ATTR {
@@ -90,7 +90,7 @@ HWY_INLINE void multiplyTile(const uint8_t* inputs, const PackedFilters::Block& 
         const int64_t runBytes = block.runPlaces * tile;
         for (const int16_t* runStarts = block.runStarts + 2 * row; inputs != end;
              runStarts += 2 * PackedFilters::blockRows) {
-            std::array<Shorts, count> run;
+            std::array<Shorts, count> run{};
             HWY_UNROLL(16)
             for (int64_t i = 0; i < count; ++i)
                 run[i] = hn::BitCast(shorts, broadcastWord(runStarts + i / Vectors * 2));
@@ -138,8 +138,8 @@ uint64_t addListedPairs(const uint8_t* HWY_RESTRICT panel, int64_t pixels, int64
         {{0, o, 1, o, 4, o, 5, o, 8, o, 9, o, 12, o, 13, o}, {2, o, 3, o, 6, o, 7, o, 10, o, 11, o, 14, o, 15, o}}};
     Ints saturated = hn::Zero(ints);
     for (int64_t pixel = 0; pixel < pixels; pixel += tile) {
-        std::array<Ints, 4> totals;
-        std::array<Ints, 4> fitting; // less than zero by one for each pair sum that fits
+        std::array<Ints, 4> totals{};
+        std::array<Ints, 4> fitting{}; // less than zero by one for each pair sum that fits
         HWY_UNROLL(4)
         for (int64_t i = 0; i < 4; ++i) {
             totals[i] = hn::Load(ints, sums + pixel + i * lanes);

@@ -19,7 +19,7 @@ constexpr int64_t side = 16 / sizeof(T);
 template <class T>
 void transposeSquare(const T* from, int64_t fromStride, T* to, int64_t toStride) {
     const hn::Full128<T> vector;
-    std::array<hn::Vec128<T>, side<T>> rows;
+    std::array<hn::Vec128<T>, side<T>> rows{};
     HWY_UNROLL(16)
     for (int64_t i = 0; i < side<T>; ++i) rows[i] = hn::LoadU(vector, from + i * fromStride);
     HWY_UNROLL(4)

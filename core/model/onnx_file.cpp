@@ -16,7 +16,6 @@ namespace quantscope {
 namespace {
 
 constexpr uint64_t largestMessage = INT32_MAX;
-constexpr uint64_t largestInlineModel = largestMessage - (64 << 20);
 
 template <class Message>
 Message parseFile(const Path& path, const char* expected) {
@@ -136,9 +135,9 @@ std::pair<std::string, Tensor> loadTensor(const Path& file) {
             blaming(file, "not a valid ONNX tensor", [&] { return readTensor(proto, file.parent_path()); })};
 }
 
-void saveModel(const Model& model, const Path& file) {
+void saveModel(const Model& model, const Path& file, uint64_t largestInline) {
     const Pieces whole = piecesOf(model);
-    if (whole.size <= largestInlineModel) return replaceFile(file, [&](const File& opened) { whole.write(opened); });
+    if (whole.size <= largestInline) return replaceFile(file, [&](const File& opened) { whole.write(opened); });
 
     const Path dataFile = Path(file) += ".data";
     Pieces data;

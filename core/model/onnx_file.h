@@ -16,8 +16,8 @@ Model parseModel(const std::string& text);
 /// Reads one serialised TensorProto, as in ONNX's test_data_set folders.
 std::pair<std::string, Tensor> loadTensor(const Path& file);
 
-/// Replaces the file in one step. Weights of a model near protobuf's 2 GB limit go to `<file>.data`.
-void saveModel(const Model& model, const Path& file);
+/// Replaces the file in one step. Above `largestInline` bytes, weights go to `<file>.data`.
+void saveModel(const Model& model, const Path& file, uint64_t largestInline = 2'000'000'000);
 
 /// The bytes that saveModel writes.
 uint64_t savedSize(const Model& model);

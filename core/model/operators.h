@@ -49,8 +49,8 @@ std::optional<Affine> affineOf(const GraphIndex& index, const QuantizedOperand& 
 /// How the int32 result of a MatMulInteger or ConvInteger becomes real: a Cast, then a Mul by the product of the
 /// scales.
 struct Rescaling {
-    const Node* cast;
-    const Node* mul;
+    const Node* cast = nullptr;
+    const Node* mul = nullptr;
     std::string weightScale; ///< "" where the file holds only that product
 };
 std::optional<Rescaling> rescalingOf(const GraphIndex& index, const Node& product);

@@ -113,23 +113,24 @@ private:
             }
         } else {
             for (size_t slot = 0; slot < node.inputs.size(); ++slot) {
-                const std::string& input = node.inputs[slot];
-                if (!isTracked(input)) continue;
-                if (passesOn(m_index, node, slot) && !isTracked(output)) {
-                    m_channels[output] = m_channels[input];
-                } else if (isInteger && node.op != "Sigmoid") { // a Mul would take it out of integers
-                    pin(input);
-                } else {
-                    m_undone.insert(input);
-                }
-                // Comparison takes such a node as the end of the layer before it, and could not look past a Mul.
-                const bool endsLayer = m_index.soleConsumer(input) == &node &&
-                                       (node.op == "Add" || node.op == "Clip" || node.op == "BatchNormalization");
-                if (node.op == "Mul" && m_channels.contains(output) && m_channels[output] != m_channels[input])
-                    pin(input);
-                if (endsLayer && !isTracked(output)) pin(input);
+                if (isTracked(node.inputs[slot])) visitReader(node, slot, isInteger);
             }
         }
+    }
+
+    void visitReader(const Node& node, size_t slot, bool isInteger) {
+        const std::string& input = node.inputs[slot];
+        const std::string& output = node.outputs[0];
+        if (passesOn(m_index, node, slot) && !m_channels.contains(output)) {
+            m_channels[output] = m_channels[input];
+            return;
+        }
+        // Comparison takes such a node as the end of the layer before it, and could not look past a Mul.
+        const bool endsLayer = m_index.soleConsumer(input) == &node &&
+                               (node.op == "Add" || node.op == "Clip" || node.op == "BatchNormalization");
+        const bool mustStayInteger = isInteger && node.op != "Sigmoid";
+        if (endsLayer || mustStayInteger) return pin(input);
+        m_undone.insert(input);
     }
 
     size_t rootOf(size_t channel) {

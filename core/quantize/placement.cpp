@@ -30,6 +30,26 @@ std::span<const std::string> resultsOf(const GraphIndex& index, const Node& node
     return (activation != nullptr ? *activation : node).outputs;
 }
 
+/// The integer products, and the nodes that could run on codes with no quantizer beyond those of `reachable`, in order.
+std::vector<const Node*> reachedByCodes(const GraphIndex& index, const Recipe& recipe,
+                                        const std::set<const Node*>& products, std::set<std::string> reachable) {
+    std::vector<const Node*> reached;
+    for (const Node* node : index.nodes()) {
+        if (!products.contains(node)) {
+            const auto isReachable = [&](const std::string& input) { return reachable.contains(input); };
+            if (!(computes(*node) || movesValues(*node)) || !std::ranges::all_of(dataInputs(*node), isReachable))
+                continue;
+            const Scheme scheme = recipe.schemeFor(node->name);
+            const bool isGate = node->op == "Sigmoid" || node->op == "Mul";
+            if (!scheme.runsOnCodes() || (isGate && scheme.convResults == ConvResults::Float)) continue;
+        }
+        reached.push_back(node);
+        const auto results = resultsOf(index, *node);
+        reachable.insert(results.begin(), results.end());
+    }
+    return reached;
+}
+
 } // namespace
 
 bool isQuantizableProduct(const GraphIndex& index, const Node& node) {
@@ -46,54 +66,37 @@ size_t dataInputCount(const Node& node) {
 }
 
 Placement::Placement(const GraphIndex& index, const Recipe& recipe) {
-    std::map<const Node*, Scheme> schemes;
     std::set<std::string> wanted; // read as codes by an integer node
     for (const Node* node : index.nodes()) {
         if (!isQuantizableProduct(index, *node)) continue;
         const Scheme scheme = recipe.schemeFor(node->name);
         if (scheme.runsOnCodes()) integerNodes.insert(node);
         for (const std::string& input : dataInputs(*node)) {
-            if (index.isFixed(input) || !scheme.needsRanges()) continue;
-            (scheme.runsOnCodes() ? wanted : rounded).insert(input);
+            if (!index.isFixed(input) && scheme.needsRanges()) (scheme.runsOnCodes() ? wanted : rounded).insert(input);
         }
     }
 
-    // Forwards: which nodes could run on codes.
-    std::set<std::string> reachable = wanted; // could be had as codes with no extra quantizer
-    std::vector<const Node*> candidates;
-    for (const Node* node : index.nodes()) {
-        const auto isReachable = [&](const std::string& input) { return reachable.contains(input); };
-        const bool follows =
-            (computes(*node) || movesValues(*node)) && std::ranges::all_of(dataInputs(*node), isReachable);
-        if (!follows && !integerNodes.contains(node)) continue;
-        schemes[node] = recipe.schemeFor(node->name);
-        const bool isGate = node->op == "Sigmoid" || node->op == "Mul";
-        if (follows && (!schemes[node].runsOnCodes() || (isGate && schemes[node].convResults == ConvResults::Float)))
-            continue;
-        candidates.push_back(node);
-        const auto results = resultsOf(index, *node);
-        reachable.insert(results.begin(), results.end());
-    }
-
-    // Backwards: which of them are of use. ONNX Runtime has no integer Conv with a float result.
+    // Backwards, to keep only the candidates that are of use. ONNX Runtime has no integer Conv with a float result.
+    const std::vector<const Node*> candidates = reachedByCodes(index, recipe, integerNodes, wanted);
     for (auto candidate = candidates.rbegin(); candidate != candidates.rend(); ++candidate) {
         const Node& node = **candidate;
+        const Scheme scheme = recipe.schemeFor(node.name);
         const auto results = resultsOf(index, node);
+        const auto isWanted = [&](const std::string& result) { return wanted.contains(result); };
         const bool writesCodes =
-            (node.op == "Conv" && schemes[&node].convResults != ConvResults::Float) ||
-            std::ranges::any_of(results, [&](const std::string& result) { return wanted.contains(result); });
+            (node.op == "Conv" && scheme.convResults != ConvResults::Float) || std::ranges::any_of(results, isWanted);
         if (!writesCodes && !integerNodes.contains(&node)) continue;
         integerNodes.insert(&node);
         for (const std::string& input : dataInputs(node)) {
             if (index.isFixed(input)) continue;
             wanted.insert(input);
             QuantizedTensor& tensor = tensors[input];
-            tensor.scheme = schemes[&node];
+            tensor.scheme = scheme;
             if (node.op == "Concat" && index.soleConsumer(input) == &node) tensor.joinedInto = results[0];
         }
         for (const std::string& result : writesCodes ? results : results.first(0)) {
             QuantizedTensor& tensor = tensors[result];
-            tensor = {schemes[&node], true, activationAfter(index, node), movesValues(node) ? node.input(0) : "",
+            tensor = {scheme, true, activationAfter(index, node), movesValues(node) ? node.input(0) : "",
                       tensor.joinedInto};
         }
     }

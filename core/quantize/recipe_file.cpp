@@ -19,8 +19,7 @@ Json toJson(const Settings& settings, Json object) {
 
 Settings settingsOf(const std::map<std::string, Json>& fields) {
     Settings settings;
-    for (const auto& [key, value] : fields)
-        settings[key] = lowercase(trimmed(value.is_string() ? value.get<std::string>() : value.dump()));
+    for (const auto& [key, value] : fields) settings[key] = lowercase(typedText(value));
     (void)Recipe{settings}.scheme();
     return settings;
 }

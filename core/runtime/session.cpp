@@ -46,7 +46,6 @@ Tensor viewOf(Ort::ConstValue value, const std::shared_ptr<const void>& owner = 
     return bitsOf(type) == 0 ? Tensor() : Tensor(type, info.GetShape(), value.GetTensorRawData(), owner);
 }
 
-// NOLINTBEGIN(readability-identifier-naming, *-to-static): ONNX Runtime looks these members up by name
 struct HostKernel {
     int64_t id;
 
@@ -87,7 +86,6 @@ struct HostOperator : Ort::CustomOpBase<HostOperator, HostKernel, true> {
     DataType output;
     std::string name;
 };
-// NOLINTEND(readability-identifier-naming, *-to-static)
 
 struct Runtime {
     Runtime() {

@@ -44,8 +44,7 @@ public:
     Session(const Model& model, Optimisation optimisation);
 
     /// Inputs and outputs are in the model's order. An output that is not a plain tensor comes back empty.
-    std::vector<Tensor> run(std::span<const Tensor> inputs,
-                            const HostHandler& handler = {}) const; // NOLINT(*-nodiscard)
+    std::vector<Tensor> run(std::span<const Tensor> inputs, const HostHandler& handler = {}) const;
 
 private:
     struct State;

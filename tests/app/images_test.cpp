@@ -22,7 +22,7 @@ class ImagesTest : public QObject {
 
     Folder m_folder;
 
-    Path save(const Path& name, const QImage& image) const { // NOLINT(*-nodiscard)
+    Path save(const Path& name, const QImage& image) const {
         image.save(QString::fromStdString(m_folder.write(name, "")), nullptr, 100);
         return m_folder / name;
     }

@@ -46,6 +46,22 @@ def runtime_encoder(bits: int, block: int, symmetric: bool) -> Encoder:
     return lambda weights: encode(codes, weights, scales, zeros, block, SIDE, SIDE, symmetric)
 
 
+def openvino_encoder(element: str, largest: float, block: int) -> Encoder:
+    """Scales by each block's amax, which is no more work than any of the formats' own rules."""
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # so that it cannot call home
+    import openvino  # slow to import, so not for the timed commands
+    from openvino import opset13 as ops
+
+    blocks = ops.parameter([SIDE * SIDE // block, block], np.float32)
+    scales = ops.divide(ops.reduce_max(ops.abs(blocks), np.array([1]), True), np.float32(largest))
+    codes = ops.convert(ops.divide(blocks, scales), getattr(openvino.Type, element))
+    compiled = openvino.Core().compile_model(
+        openvino.Model([codes, scales], [blocks]), "CPU", {"INFERENCE_PRECISION_HINT": "f32"}
+    )
+    request = compiled.create_infer_request()
+    return lambda weights: request.infer([weights.reshape(-1, block)], share_inputs=True, share_outputs=True)
+
+
 def time_encoders(binaries: Path) -> None:
     weights = np.random.default_rng(1).standard_normal((SIDE, SIDE), np.float32)
     packed, maxima = np.zeros(SIDE * SIDE // 2, np.uint8), np.zeros(SIDE * SIDE // 64, np.float32)
@@ -61,11 +77,28 @@ def time_encoders(binaries: Path) -> None:
         "mxfp4": ("NumPy", numpy_encoder(ml_dtypes.float4_e2m1fn, 6, 32, True)),
         "nvfp4": ("NumPy", numpy_encoder(ml_dtypes.float4_e2m1fn, 6, 16, False)),
     }
+    openvino_types = {
+        "int8": ("i8", 127, SIDE),
+        "uint8": ("u8", 255, SIDE),
+        "int4": ("i4", 7, 32),
+        "uint4": ("u4", 15, 32),
+        "nf4": ("nf4", 1, 64),
+        "fp8-e4m3": ("f8e4m3", 448, SIDE),
+        "fp8-e5m2": ("f8e5m2", 57344, SIDE),
+        "mxfp8": ("f8e4m3", 448, 32),
+        "mxfp4": ("f4e2m1", 6, 32),
+        "nvfp4": ("f4e2m1", 6, 16),
+    }
+
+    def rate(encode: Encoder) -> float:
+        return weights.nbytes / min(timeit.repeat(partial(encode, weights), number=1, repeat=3)) / 1e9
+
     ours = json.loads(subprocess.check_output([binaries / "encoder_benchmark"]))
     print(f"Encoding {SIDE} x {SIDE} floats on all cores, in GB/s. Reading them runs at {ours['read']:.1f}.")
     for name, (peer, encode) in peers.items():
-        rate = weights.nbytes / min(timeit.repeat(partial(encode, weights), number=1, repeat=3)) / 1e9
-        print(f"{name:9} {ours[name]:5.1f}   {peer:12} {rate:5.2f}   {ours[name] / rate:5.1f}x")
+        first, second = rate(encode), rate(openvino_encoder(*openvino_types[name]))
+        ratio = ours[name] / max(first, second)
+        print(f"{name:9} {ours[name]:5.1f}   {peer:12} {first:5.2f}   OpenVINO {second:5.2f}   {ratio:5.1f}x")
 
 
 class Samples(quantization.CalibrationDataReader):

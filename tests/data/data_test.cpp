@@ -184,6 +184,8 @@ private slots:
         };
         VERIFY_CONTAINS(failure("index,label\n0,1\n1,cat\n"),
                         "bad.csv: line 3: expected a whole class number, found 'cat'");
+        VERIFY_CONTAINS(failure("index,label\n0,n/a\n1,2\n"), "line 2");
+        VERIFY_CONTAINS(failure("0,n/a\n1,2\n"), "line 1");
         VERIFY_CONTAINS(failure("0,1\n0,2\n"), "already has the label 1");
         VERIFY_CONTAINS(failure("1,5\n2,6\n"), "start from 0");
         VERIFY_CONTAINS(failure("4\n5\n6\n"), "expected 2 labels");

@@ -99,7 +99,7 @@ void checkConvolution(const QJsonValue& known) {
         QCOMPARE(fnv1a(y), expected["y_fnv1a"].toString());
         QCOMPARE(std::reduce(sums.begin(), sums.end(), qint64{0}), expected["acc_sum"].toInteger());
         // A target with exact sums counts what ort-avx2 would clamp.
-        QCOMPARE(std::reduce(saturated.begin(), saturated.end(), qint64{0}),
+        QCOMPARE(static_cast<qint64>(std::reduce(saturated.begin(), saturated.end())),
                  known[target.clamps ? key : "ort_avx2"]["saturated_pairs"].toInteger());
     }
 }

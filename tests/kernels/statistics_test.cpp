@@ -16,8 +16,7 @@ private slots:
                 const std::vector<float> reference = random.normal({5003}, size).toVector<float>();
                 const std::vector<float> noise = random.normal({5003}, size / 50).toVector<float>();
                 std::vector<float> candidate;
-                double signal = 0, error = 0, dot = 0, power = 0,
-                       largest = 0; // NOLINT(readability-isolate-declaration)
+                double signal = 0, error = 0, dot = 0, power = 0, largest = 0;
                 for (size_t i = 0; i < reference.size(); ++i) {
                     const double found = candidate.emplace_back(reference[i] + noise[i]);
                     const double expected = reference[i];

@@ -1,5 +1,7 @@
 #include "core/measure/compare.h"
 
+#include <sys/resource.h>
+
 #include "core/base/parallel.h"
 #include "core/runtime/session.h"
 #include "tests/support/support.h"
@@ -161,6 +163,33 @@ private slots:
                 .perplexity;
         QCOMPARE(loss.tokens, 3);
         VERIFY_NEAR(loss.of(loss.referenceLoss), 300, 0.5);
+    }
+
+    void samplesMayDifferInShape() {
+        Random random;
+        const Model model =
+            modelOf("(float[1, T, 8] x) => (float[] y) { y = MatMul(x, w) }", {{"w", random.normal({8, 4})}});
+        Study study(model, datasetOf({{random.normal({1, 3, 8})}, {random.normal({1, 5, 8})}}));
+        const ErrorSums error = study.analyse(study.quantize({}, nativeTarget()), nativeTarget()).outputs[0].error;
+        QCOMPARE(error.count, (3 + 5) * 4);
+        VERIFY_ABOVE(error.sqnrDb(), 35);
+    }
+
+    void memoryDoesNotGrowWithSamples() {
+        const Model model = modelOf("(float[1, 8, 64, 64] x) => (float[] y) { y = Conv(x, w) }",
+                                    {{"w", Random().normal({16, 8, 1, 1})}});
+        const Sample sample = randomData(model, 1).read(0);
+        const auto peakKilobytes = [&](size_t samples) {
+            withThreads(2, [&] {
+                Study study(model, datasetOf(std::vector(samples, sample)));
+                study.analyse(study.quantize(m_untuned, nativeTarget()), nativeTarget());
+            });
+            rusage usage{};
+            getrusage(RUSAGE_SELF, &usage);
+            return static_cast<double>(usage.ru_maxrss);
+        };
+        const double few = peakKilobytes(10);
+        VERIFY_NEAR(peakKilobytes(1000), few, 0.15 * few); // keeping each output would take 260 MB
     }
 
     void cancelsInMidRun() {

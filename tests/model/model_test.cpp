@@ -39,6 +39,13 @@ private slots:
         QCOMPARE(File::open(m_folder.save("again.onnx", loaded)).readAll(), File::open(file).readAll());
     }
 
+    void aLargeModelSavesItsWeightsBesideIt() {
+        const Folder folder;
+        saveModel(smallCnn(), folder / "large.onnx", 1000);
+        QCOMPARE(folder.list(), (QStringList{"large.onnx", "large.onnx.data"}));
+        VERIFY_ABOVE(stockSqnr(smallCnn(), loadModel(folder / "large.onnx"), randomData(smallCnn(), 1)), 200);
+    }
+
     void refusesFilesThatAreNotModels() {
         const std::string whole = File::open(m_folder.save("whole.onnx", smallCnn())).readAll();
         const auto failure = [&](const std::string& contents) {

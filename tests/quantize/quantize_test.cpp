@@ -91,6 +91,9 @@ private slots:
         row("N, T, 9", "a = MatMul(x, w) c = Add(a, b) y = Relu(c)", {9, 6});
         row("2, 3, 9", "y = MatMul(x, w)", {2, 9, 6});
         row("3, 9", "y = MatMul(x, w)", {9});
+        row("3, 2",
+            "k = Constant <value = double[2, 2] {0.31, -1.7, 0.93, 0.57}> () c = Cast <to = 1> (k) y = MatMul(x, c)",
+            {1});
         row("9, 3", "y = MatMul(w, x)", {6, 9});
         row("3, 9", "t = Transpose(w) i = Identity(t) y = MatMul(x, i)", {6, 9});
         row("3, 9", "a = MatMul(x, w) t = Transpose(a) y = MatMul(a, t)", {9, 6});

@@ -32,7 +32,7 @@ Case drawCase(unsigned seed) {
 
     Shape x{random.between(1, 2), groups * depth};
     Shape w{channels, depth};
-    Shape strides, dilations, pads; // NOLINT(readability-isolate-declaration)
+    Shape strides, dilations, pads;
     for (int64_t i = 0; i < rank; ++i) {
         x.push_back(random.between(5, 9));
         w.push_back(random.between(1, 3));

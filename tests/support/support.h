@@ -63,9 +63,9 @@ QString failureOf(const std::function<void()>& action);
 class Folder {
 public:
     Path operator/(const Path& name) const { return Path(m_folder.path().toStdString()) / name; }
-    Path write(const Path& name, std::string_view contents) const; // NOLINT(*-nodiscard)
-    Path save(const Path& name, const Arrays& arrays) const;       // NOLINT(*-nodiscard)
-    Path save(const Path& name, const Model& model) const;         // NOLINT(*-nodiscard)
+    Path write(const Path& name, std::string_view contents) const;
+    Path save(const Path& name, const Arrays& arrays) const;
+    Path save(const Path& name, const Model& model) const;
     [[nodiscard]] QStringList list() const;
 
 private:
