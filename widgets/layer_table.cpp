@@ -118,6 +118,7 @@ void LayerTable::display(const std::shared_ptr<const Report>& report) {
             fontMetrics().size(0, m_model->headerData(column, Qt::Horizontal, Qt::DisplayRole).toString()).width();
         setColumnWidth(column, std::max(sizeHintForColumn(column), title) + 16);
     }
+    setColumnWidth(0, columnWidth(0) + 8); // the sort arrow would cover the title
     for (const auto& [column, letters] : {std::pair{LayerModel::nameColumn, 28}, {LayerModel::nameColumn + 1, 10}}) {
         setColumnWidth(column, std::min(columnWidth(column), letters * fontMetrics().averageCharWidth()));
     }

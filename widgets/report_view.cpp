@@ -16,6 +16,13 @@
 #include "widgets/text.h"
 
 namespace quantscope {
+namespace {
+
+bool hasWeights(const LayerComparison& layer) {
+    return !layer.weightBlocks.reference.e8m0Counts().empty();
+}
+
+} // namespace
 
 ReportView::ReportView(QWidget* parent)
     : QWidget(parent),
@@ -102,7 +109,9 @@ void ReportView::display(std::shared_ptr<const Report> report) {
     m_errors->display(errorByLayer(*m_report));
     m_saturation->display(saturationByLayer(*m_report));
 
-    const std::vector<const LayerComparison*> worst = m_report->worstLayers(1);
+    // A layer with weights fills every plot, so it makes the better start.
+    std::vector<const LayerComparison*> worst = m_report->worstLayers(m_report->layers.size());
+    std::ranges::stable_partition(worst, [](const LayerComparison* layer) { return hasWeights(*layer); });
     selectLayer(indexOf(indexOf(previous) >= 0 || worst.empty() ? previous : worst[0]->name));
     if (m_selected < 0) showLayer();
 }
@@ -113,6 +122,7 @@ void ReportView::selectLayer(int index) {
     m_table->selectLayer(index);
     m_errors->markLayer(index);
     m_saturation->markLayer(index);
+    if (!hasWeights(m_report->layers[index]) && m_report->samples > 0) m_operand->setCurrentIndex(1);
     showLayer();
 }
 

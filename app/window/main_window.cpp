@@ -74,8 +74,11 @@ MainWindow::MainWindow()
         setWindowTitle(toQt(Path(report.model).filename()) +
                        (report.quantizedModel.empty() ? "" : " / " + toQt(Path(report.quantizedModel).filename())) +
                        " – Quantscope");
+        const QString calibrated =
+            report.calibrationSamples > 0 ? tr(", calibrated on %1").arg(report.calibrationSamples) : "";
         m_status->setText(report.samples > 0
-                              ? tr("Measured on %1 samples of %2").arg(report.samples).arg(toQt(report.data))
+                              ? tr("Measured on %1 samples of %2").arg(report.samples).arg(toQt(report.data)) +
+                                    calibrated
                               : tr("Only weights are measured. Choose data to see activations and outputs."));
     });
     showState();
