@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "core/kernels/codes.h"
+#include "core/model/rewrites.h"
 
 namespace quantscope {
 namespace {
@@ -130,6 +131,10 @@ void LayerMeter::measureWeights(const LayeredModel& reference) {
     LayerWeights found = readWeights(m_quantized->fused(), m_quantized->index(), *m_twin);
     if (m_layer->op == "Conv")
         found.rows = rescaledFilters(found.rows, found.layout.filters().groups, m_factors[0], m_factors.back(), true);
+    if (m_twin->batchNorm != nullptr && m_layer->batchNorm == nullptr) { // the reference has it folded in
+        found.rows =
+            rescaledFilters(found.rows, 1, {}, batchNormFactors(m_quantized->index(), *m_twin->batchNorm), true);
+    }
     m_depth = expected.layout.filters().depth();
     m_atRest.weights = errorAgainst(expected.rows, found.rows, {});
     m_atRest.weightExtent = extentOf(expected.rows.values<const float>());

@@ -58,7 +58,7 @@ private:
                                           (layer.inputs.back().format && claimQuantizer(layer.inputs.back().tensor)));
         }
         if (layer.inputs.empty()) return;
-        layer.output = followOutput(node, layer.hasWeights);
+        layer.output = followOutput(layer);
         m_layers.push_back(std::move(layer));
     }
 
@@ -113,12 +113,15 @@ private:
         return wide ? wide->zeroPoint == wide->codes.min : affineOf(m_index, operandOf(quantizer)).has_value();
     }
 
-    Tap followOutput(const Node& start, bool hasWeights) {
+    Tap followOutput(Layer& layer) {
+        const Node& start = *layer.node;
+        const bool hasWeights = layer.hasWeights;
         const std::optional<Rescaling> rescaling = rescalingOf(m_index, start);
         const Node* node = rescaling ? rescaling->mul : &start;
         if (rescaling) m_absorbed.insert(rescaling->cast);
         while (true) {
             m_absorbed.insert(node);
+            if (node->op == "BatchNormalization") layer.batchNorm = node;
             const std::optional<QuantizedNode> quantized = asQuantizedNode(*node);
             const QuantizedOperand result = quantized                      ? quantized->output
                                             : node->op == "QuantizeLinear" ? operandOf(*node)

@@ -28,7 +28,8 @@ struct Layer {
     std::vector<Tap> inputs; ///< not constants
     Tap output;
     bool hasWeights = false;
-    std::vector<size_t> parents; ///< the nearest layers upstream, sorted
+    const Node* batchNorm = nullptr; ///< one that was not folded into the weights
+    std::vector<size_t> parents;     ///< the nearest layers upstream, sorted
 
     /// For each input, whether this layer is the first to read its quantizer, which no layer's output feeds.
     std::vector<bool> ownsQuantizer;

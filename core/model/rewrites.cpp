@@ -67,15 +67,14 @@ bool absorb(Node& product, const Node& norm, const GraphIndex& index, Graph& gra
         return name.empty() ? std::vector<float>(channels) : index.constant(name)->toVector<float>();
     };
     std::vector<float> bias = values(product.input(2));
-    const std::array parameters{values(norm.input(1)), values(norm.input(2)), values(norm.input(3)),
-                                values(norm.input(4))};
-    const auto& [gain, shift, mean, variance] = parameters;
+    const std::array parameters{batchNormFactors(index, norm), values(norm.input(2)), values(norm.input(3))};
+    const auto& [factors, shift, mean] = parameters;
     const auto fits = [&](const std::vector<float>& list) { return std::ssize(list) == channels; };
     if (!fits(bias) || !std::ranges::all_of(parameters, fits)) return false;
 
     const Tensor rows = layout.toRows(weights).copy();
     for (int64_t channel = 0; channel < channels; ++channel) {
-        const float factor = gain[channel] / std::sqrt(variance[channel] + norm.attribute("epsilon", 1e-5F));
+        const float factor = factors[channel];
         for (float& weight : rows.values<float>().subspan(channel * layout.filters().depth(), layout.filters().depth()))
             weight *= factor;
         bias[channel] = (bias[channel] - mean[channel]) * factor + shift[channel];
@@ -87,6 +86,17 @@ bool absorb(Node& product, const Node& norm, const GraphIndex& index, Graph& gra
 }
 
 } // namespace
+
+std::vector<float> batchNormFactors(const GraphIndex& index, const Node& norm) {
+    const Tensor* gain = index.constant(norm.input(1));
+    const Tensor* variance = index.constant(norm.input(4));
+    if (gain == nullptr || variance == nullptr || gain->size() != variance->size()) return {};
+    std::vector<float> factors = gain->toVector<float>();
+    const float epsilon = norm.attribute("epsilon", 1e-5F);
+    std::ranges::transform(factors, variance->toVector<float>(), factors.begin(),
+                           [=](float scale, float spread) { return scale / std::sqrt(spread + epsilon); });
+    return factors;
+}
 
 void widenToFloat32(Graph& graph) {
     forEachGraph(graph, widenInside);

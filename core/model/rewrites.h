@@ -2,12 +2,15 @@
 
 // Changes to a graph that keep what it computes.
 
-#include "core/model/graph.h"
+#include "core/model/graph_index.h"
 
 namespace quantscope {
 
 /// Computes in float32 wherever the graph uses float16 or bfloat16. Its inputs and outputs keep their types.
 void widenToFloat32(Graph& graph);
+
+/// What a BatchNormalization multiplies each channel by; nothing where its parameters are not constants.
+std::vector<float> batchNormFactors(const GraphIndex& index, const Node& norm);
 
 /// Folds batch norm into a ConvTranspose or Gemm before it. ONNX Runtime does so only for Conv.
 void foldRemainingBatchNorm(Graph& graph);

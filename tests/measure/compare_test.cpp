@@ -125,6 +125,27 @@ private slots:
         }
     }
 
+    void anUnfoldedBatchNormIsNotWeightError() {
+        Random random;
+        const Tensor codes = random.bytes(DataType::Int8, {16, 4});
+        Arrays constants{{"w", floats({16, 4}, codes.toVector<float>())},
+                         {"gain", floats({4}, {0.1F, -2, 3, 0.5F})},
+                         {"mean", random.normal({4})},
+                         {"variance", floats({4}, {4, 0.3F, 1, 9})}};
+        const std::string head = "(float[2, 16] x) => (float[2, 4] y) { ";
+        const std::string tail = " y = BatchNormalization(b, gain, mean, mean, variance) }";
+        const Model reference = modelOf(head + "b = MatMul(x, w)" + tail, constants);
+        constants["w"] = codes;
+        constants["ws"] = Tensor::scalar(1);
+        const Model dynamic = modelOf(head +
+                                          "q, s, z = DynamicQuantizeLinear(x) a = MatMulInteger(q, w, z) "
+                                          "f = Cast <to = 1> (a) both = Mul(s, ws) b = Mul(f, both)" +
+                                          tail,
+                                      constants);
+        const Report report = Study(reference, randomData(reference, 8)).analyse(dynamic, nativeTarget());
+        VERIFY_ABOVE(sqnrOf(report.layers.at(0).weights).value_or(0), 100);
+    }
+
     void aQuantizedModelIsItsOwnReference() {
         for (const Model& quantized : {m_candidate.model, optimised(m_candidate.model, Optimisation::Fuse)}) {
             const Report report = Study(quantized, m_data).analyse(quantized, nativeTarget());
