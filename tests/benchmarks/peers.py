@@ -5,7 +5,6 @@ usage: peers.py BIN_FOLDER encoders | commands [MODEL.onnx DATA.npz]
 
 import json
 import logging
-import os
 import subprocess
 import sys
 import tempfile
@@ -139,9 +138,10 @@ def run_runtime(job: str, model: str, data: str, out: str) -> None:
 def measure(command: list[str]) -> tuple[float, float]:
     """Seconds, and peak megabytes. Both are NaN for a command that fails."""
     start = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    return (time.perf_counter() - start, usage.ru_maxrss / 1024) if status == 0 else (np.nan, np.nan)
+    # A direct child would inherit this process's peak memory.
+    result = subprocess.run(["/usr/bin/time", "-f", "\n%M", *command], capture_output=True, check=False)
+    seconds = time.perf_counter() - start
+    return (seconds, int(result.stderr.split()[-1]) / 1024) if result.returncode == 0 else (np.nan, np.nan)
 
 
 def time_commands(binaries: Path, model: str, data: str) -> None:
