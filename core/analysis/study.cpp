@@ -11,6 +11,7 @@
 #include "core/model/onnx_file.h"
 #include "core/model/operators.h"
 #include "core/quantize/repair.h"
+#include "core/quantize/safe_head.h"
 #include "core/runtime/dequantize.h"
 #include "core/runtime/normalise.h"
 #include "core/runtime/session.h"
@@ -97,7 +98,8 @@ void Study::saveCalibration(const Recipe& recipe, const Path& file, const Progre
     quantscope::saveCalibration(m_calibration, m_model, file);
 }
 
-Candidate Study::quantize(const Recipe& recipe, const Target& target, const Progress& progress) {
+Candidate Study::quantize(const Recipe& asked, const Target& target, const Progress& progress) {
+    const Recipe recipe = m_isQuantized ? asked : withSafeHead(asked, reference(progress));
     checkRules(recipe, m_isQuantized ? m_model : reference(progress));
     Candidate candidate{{m_model}, recipe.spelledOut(), m_evaluation};
     if (!m_isQuantized) {
@@ -123,6 +125,9 @@ Candidate Study::quantize(const Recipe& recipe, const Target& target, const Prog
         }
         candidate.model.metadata[recipeKey] = toJson(candidate.recipe);
     }
+
+    if (recipe != asked)
+        candidate.notes.emplace_back("The language model's head keeps 8 bits. A recipe rule that names it overrides that.");
 
     const auto adopt = [&](Quantized repaired) {
         candidate.model = std::move(repaired.model);

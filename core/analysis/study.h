@@ -34,7 +34,7 @@ public:
 
     /// Quantizes a float model. One that is already quantized has its pair saturation repaired, and no more.
     /// Throws if the recipe needs data and there is none.
-    Candidate quantize(const Recipe& recipe, const Target& target, const Progress& progress = {});
+    Candidate quantize(const Recipe& asked, const Target& target, const Progress& progress = {});
 
     /// As quantize, but with no data the activations stay float.
     Candidate preview(Recipe recipe, const Target& target, const Progress& progress = {});

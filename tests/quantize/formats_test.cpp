@@ -88,6 +88,24 @@ private slots:
         VERIFY_ABOVE(exportAndMeasure(study, {}).outputs[0].error.sqnrDb(), 28);
     }
 
+    void aLanguageModelsHeadKeepsEightBits() {
+        Random random;
+        const Model model = modelOf(
+            R"((int64[1, 6] input_ids) => (float[1, 6, 300] logits) {
+            [embed] e = Gather(table, input_ids) [inner] a = MatMul(e, u) t = Transpose(table)
+            [head] b = MatMul(a, t) logits = Add(bias, b) })",
+            {{"table", random.normal({300, 64})}, {"u", random.normal({64, 64})}, {"bias", random.normal({300})}});
+        Study study(model, tokens());
+        const auto eightBitLayers = [&](const Recipe& recipe) {
+            const Report report = study.analyse(study.quantize(recipe, nativeTarget()).model, nativeTarget());
+            return std::ranges::count_if(
+                report.layers, [](const LayerComparison& layer) { return sqnrOf(layer.weights).value_or(0) > 35; });
+        };
+        QCOMPARE(eightBitLayers({{{"weights", "int4"}}}), 2);
+        QCOMPARE(eightBitLayers({{{"weights", "nf4"}, {"block-size", "32"}}}), 2);
+        QCOMPARE(eightBitLayers({{{"weights", "int4"}}, {{"head", {{"weights", "int4"}}}}}), 0);
+    }
+
     void everyFormReadsBackTheSame() {
         Random random;
         const Model model =

@@ -1,0 +1,44 @@
+#include "core/quantize/safe_head.h"
+
+#include <algorithm>
+
+#include "core/model/decode.h"
+#include "core/model/graph_index.h"
+#include "core/model/operators.h"
+
+namespace quantscope {
+namespace {
+
+/// The product that gives a language model's logits, or null.
+const Node* headOf(const Model& model, const GraphIndex& index) {
+    if (std::ranges::count(model.graph.inputs, "input_ids", &Value::name) == 0) return nullptr;
+    const Node* node = index.producer("logits");
+    while (node != nullptr && !isProduct(node->op))
+        node = index.producer(node->input(index.isFixed(node->input(0)) ? 1 : 0));
+    return node;
+}
+
+} // namespace
+
+Recipe withSafeHead(Recipe recipe, const Model& model) {
+    const Scheme scheme = recipe.scheme();
+    if (scheme.weights == WeightFormat::Float || scheme.weightBlocks().format->element.bits() > 4 ||
+        scheme.form != Form::Runtime)
+        return recipe;
+    const GraphIndex index(model.graph);
+    const Node* head = headOf(model, index);
+    const Tensor* weights = head != nullptr ? storedWeights(index, head->input(1)) : nullptr;
+    const auto setsHead = [&](const LayerRule& rule) {
+        return rule.matches(head->name) && rule.settings.contains("weights");
+    };
+    if (weights == nullptr || std::ranges::any_of(recipe.rules, setsHead)) return recipe;
+
+    for (const Node* node : index.nodes()) {
+        if (node == head ||
+            (isEmbedding(index, *node) && storedWeights(index, node->input(0))->size() == weights->size()))
+            recipe.rules.insert(recipe.rules.begin(), {node->name, {{"weights", "int8"}, {"activations", "float"}}});
+    }
+    return recipe;
+}
+
+} // namespace quantscope
