@@ -127,7 +127,8 @@ Candidate Study::quantize(const Recipe& asked, const Target& target, const Progr
     }
 
     if (recipe != asked)
-        candidate.notes.emplace_back("The language model's head keeps 8 bits. A recipe rule that names it overrides that.");
+        candidate.notes.emplace_back(
+            "The language model's head keeps 8 bits. A recipe rule that names it overrides that.");
 
     const auto adopt = [&](Quantized repaired) {
         candidate.model = std::move(repaired.model);
