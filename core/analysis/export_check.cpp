@@ -69,7 +69,7 @@ Tensor probeFor(const Layer& layer, const WeightLayout& layout) {
 void checkOnProbe(const Model& model, const GraphIndex& index, const Layer& layer) {
     const LayerWeights weights = readWeights(model, index, layer);
     const Tensor probe = probeFor(layer, weights.layout);
-    const size_t slot = layer.op == "Gather" ? 0 : 1;
+    const size_t slot = layer.weightSlot();
     const std::vector<Value> inputs{{layer.node->input(1 - slot), probe.type()}};
     Model part{.file = model.file, .graph = {.nodes = {*layer.node}}, .opsets = model.opsets};
     part.graph.nodes[0].inputs.resize(layer.node->domain.empty() ? 2 : layer.node->inputs.size()); // without its bias
@@ -128,8 +128,10 @@ std::string checkExport(const Model& model, const std::optional<Sample>& sample)
     if (!makeRunnable(runnable).empty())
         return "It passed the onnx checker and Quantscope's own decoder. ONNX Runtime cannot be relied on for this "
                "form, so it was not run.";
-    if (sample)
-        return checkOnSample(model, *sample), "It passed the onnx checker, and ONNX Runtime ran a sample as predicted.";
+    if (sample) {
+        checkOnSample(model, *sample);
+        return "It passed the onnx checker, and ONNX Runtime ran a sample as predicted.";
+    }
     if (checkOnProbes(model) > 0)
         return "It passed the onnx checker, and ONNX Runtime ran each kind of layer as predicted, on probe inputs.";
     const Session loads(model, Optimisation::Stock);

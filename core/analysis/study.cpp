@@ -106,7 +106,6 @@ Candidate Study::quantize(const Recipe& asked, const Target& target, const Progr
         const Model model = preparedFor(recipe, reference(progress));
         const GraphIndex index(model.graph);
         const Placement placement(index, recipe);
-        const std::set<std::string> tensors = placement.calibrated();
         if (recipe.scheme().tuning == Tuning::Standard && !placement.tensors.empty() && !m_data.empty() &&
             m_calibrationFile.empty()) {
             // Tuning fits to its samples, so its figures must come from others.
@@ -117,6 +116,7 @@ Candidate Study::quantize(const Recipe& asked, const Target& target, const Progr
             static_cast<Quantized&>(candidate) = m_tuner->quantize(model, recipe, target, progress);
             candidate.calibrationSamples = tuning.items();
         } else {
+            const std::set<std::string> tensors = placement.calibrated();
             completeCalibration(tensors, progress);
             if (!m_calibrationFile.empty()) candidate.recipe.settings["tune"] = "none";
             static_cast<Quantized&>(candidate) =
