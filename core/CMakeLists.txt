@@ -19,9 +19,14 @@ find_path(ONNXRUNTIME_HEADERS onnxruntime_cxx_api.h PATH_SUFFIXES onnxruntime on
 target_include_directories(quantscope_onnx SYSTEM INTERFACE ${ONNXRUNTIME_HEADERS})
 
 file(GLOB core_sources CONFIGURE_DEPENDS
-    analysis/*.cpp data/*.cpp measure/*.cpp model/*.cpp quantize/*.cpp runtime/*.cpp)
+    analysis/*.cpp data/*.cpp measure/*.cpp model/*.cpp quantize/*.cpp runtime/*.cpp tune/*.cpp)
 add_library(quantscope_core STATIC ${core_sources})
 target_compile_definitions(quantscope_core PUBLIC QUANTSCOPE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(quantscope_core
     PUBLIC quantscope_kernels
     PRIVATE quantscope_onnx Eigen3::Eigen nlohmann_json::nlohmann_json PkgConfig::libzip)
+
+# Eigen has no run-time dispatch, so its large products go to OpenBLAS.
+find_library(OPENBLAS NAMES openblas libopenblas.so.0 HINTS ${onnxruntime_folder} REQUIRED)
+target_compile_definitions(quantscope_core PRIVATE EIGEN_USE_BLAS)
+target_link_libraries(quantscope_core PRIVATE ${OPENBLAS})

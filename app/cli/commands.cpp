@@ -63,7 +63,7 @@ ExitStatus analyze(const Options& options, const Progress& progress) {
     if (!options.savedCalibration.empty())
         study.saveCalibration(options.request.recipe, options.savedCalibration, progress);
     publish(report, options);
-    return Done;
+    return report.passed() ? Done : LimitFailed;
 }
 
 ExitStatus formats(const Options& options, const Progress& progress) {
@@ -88,12 +88,24 @@ ExitStatus validate(const Options& options, const Progress& progress) {
 ExitStatus quantize(const Options& options, const Progress& progress) {
     Study study = openStudy(options.request);
     const Target& target = targetNamed(options.request.target);
-    const Candidate candidate = study.quantize(options.request.recipe, target, progress);
-
-    // Measuring takes longer than quantizing, so it is done only for a report or for labels.
+    Candidate candidate;
     std::optional<Report> report;
-    if (!options.reports.empty() || !options.request.data.labels.empty() || !options.request.data.evaluation.empty())
-        report = study.analyse(candidate, target, progress);
+    if (options.request.goal == Goal()) {
+        candidate = study.quantize(options.request.recipe, target, progress);
+        // Measuring takes longer than quantizing, so it is done only for a report or for labels.
+        if (!options.reports.empty() || !options.request.data.labels.empty() ||
+            !options.request.data.evaluation.empty())
+            report = study.analyse(candidate, target, progress);
+    } else {
+        Analysis found = analyse(study, options.request, progress);
+        candidate.model = found.quantized;
+        report = std::move(found.report);
+    }
+    if (report && !report->passed()) {
+        publish(*report, options);
+        print("No model was written.\n");
+        return LimitFailed;
+    }
     if (!options.savedCalibration.empty())
         study.saveCalibration(options.request.recipe, options.savedCalibration, progress);
     const Saved saved = study.save(candidate.model, options.style, options.output, progress);

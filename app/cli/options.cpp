@@ -22,6 +22,9 @@ public:
         CLI::App& analyze =
             addCommand("analyze", "Quantize a model, or take a quantized one, and report each layer's error");
         addRecipe(analyze, addAgainst(analyze));
+        analyze
+            .add_flag("--sensitivity", request().withSensitivity, "measure what each layer alone does to the outputs")
+            ->needs("--data");
         addCalibrationFiles(analyze);
         addReports(analyze);
 
@@ -196,6 +199,23 @@ private:
                 ->type_name("GLOB"));
         options.push_back(addPath(command, "--recipe", m_recipeFile,
                                   "a JSON file of these settings, and of rules for single layers"));
+        Goal& goal = request().goal;
+        options.push_back(command
+                              .add_option_function<double>(
+                                  "--goal-sqnr", [&goal](double value) { goal.minSqnr = value; },
+                                  "find the cheapest mix of formats and float layers whose worst output reaches this")
+                              ->type_name("DB"));
+        options.push_back(command
+                              .add_option_function<double>(
+                                  "--goal-top1-drop", [&goal](double value) { goal.maxTop1Drop = value; },
+                                  "or that loses at most this much top-1")
+                              ->type_name("POINTS"));
+        options.push_back(command
+                              .add_option_function<uint64_t>(
+                                  "--goal-size", [&goal](uint64_t value) { goal.maxBytes = value; },
+                                  "or the best mix within this size, such as 900kB or 25MB")
+                              ->transform(CLI::AsSizeValue(true).description(""))
+                              ->type_name("SIZE"));
         for (CLI::Option* option : options) {
             option->group("Recipe");
             if (against != nullptr) option->excludes(against);

@@ -50,13 +50,28 @@ Study openStudy(const Request& request) {
 
 Analysis analyse(Study& study, const Request& request, const Progress& progress) {
     const Target& target = targetNamed(request.target);
+    if (request.goal != Goal() && request.data.data.empty())
+        throw InputError(request.model, "a goal needs sample inputs; give them with --data");
+    if (request.goal.maxTop1Drop && request.data.labels.empty())
+        throw InputError(request.model, "a goal for top-1 needs --labels");
+    Analysis analysis{.isRepairOnly = study.isAlreadyQuantized()};
+    std::function<Model()> unfitted;
     // A quantized model with no recipe is measured as it stands. With one, it is repaired first.
-    if (!request.against.empty() || (study.isAlreadyQuantized() && request.recipe == Recipe())) {
-        const Model quantized = request.against.empty() ? study.model() : loadModel(request.against);
-        return {study.analyse(quantized, target, progress), quantized, study.isAlreadyQuantized()};
+    if (!request.against.empty() ||
+        (study.isAlreadyQuantized() && request.recipe == Recipe() && request.goal == Goal())) {
+        analysis.quantized = request.against.empty() ? study.model() : loadModel(request.against);
+        analysis.report = study.analyse(analysis.quantized, target, progress);
+    } else {
+        Mix mix = request.goal != Goal() ? searchMix(study, request.recipe, request.goal, target, progress)
+                                         : Mix{study.preview(request.recipe, target, progress)};
+        const Candidate& candidate = mix.candidate;
+        analysis.report = request.goal != Goal() ? std::move(mix.report) : study.analyse(candidate, target, progress);
+        analysis.quantized = candidate.model;
+        unfitted = candidate.unfitted;
     }
-    const Candidate candidate = study.preview(request.recipe, target, progress);
-    return {study.analyse(candidate, target, progress), candidate.model, study.isAlreadyQuantized()};
+    if (request.withSensitivity)
+        study.addSensitivity(analysis.report, unfitted ? unfitted() : analysis.quantized, target, progress);
+    return analysis;
 }
 
 } // namespace quantscope

@@ -3,7 +3,7 @@
 // What a user asks for, whether by options or in the window, and the core calls that answer it.
 
 #include "app/input/images.h"
-#include "core/analysis/study.h"
+#include "core/analysis/goal.h"
 
 namespace quantscope {
 
@@ -24,6 +24,8 @@ struct Request {
     Path against; ///< a quantized model to measure, in place of one made by the recipe
     Recipe recipe;
     std::string target{allTargets()[0].name};
+    Goal goal;
+    bool withSensitivity = false;
 
     bool operator==(const Request&) const = default;
 };

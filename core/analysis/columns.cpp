@@ -31,6 +31,17 @@ std::vector<Column> makeColumns() {
                            Kind::Decibels, true,
                            [sums = error.sums](const LayerComparison& layer) { return sqnrOf(sums(layer)); }});
     }
+    for (const auto& [key, title, subject, part] :
+         {std::tuple{"", "Sensitivity", "this layer", &Sensitivity::whole},
+          {"weight_", "By weights", "this layer's weights", &Sensitivity::weights},
+          {"activation_", "By activations", "this layer's activations", &Sensitivity::activations}}) {
+        columns.push_back(
+            {fmt::format("{}sensitivity_db", key), fmt::format("{} dB", title),
+             fmt::format("SQNR of the model's worst output with only {} quantized. The lowest do the most harm.",
+                         subject),
+             Kind::Decibels, true,
+             [part = part](const LayerComparison& layer) { return qualityOf(layer.sensitivity.*part); }});
+    }
     columns.insert(
         columns.end(),
         {{"clipped", "Clipped",

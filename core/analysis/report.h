@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "core/measure/comparison.h"
-#include "core/quantize/recipe.h"
+#include "core/quantize/export.h"
 
 namespace quantscope {
 
@@ -29,6 +29,14 @@ struct Verdict {
     std::string message;
 };
 
+/// One mix of formats that was tried for a goal.
+struct MixPoint {
+    uint64_t bytes;
+    double sqnrDb; ///< of the worst output
+    double integerShare;
+    bool meetsGoal;
+};
+
 /// The one result that the window, the terminal and every report file show.
 struct Report : Comparison {
     std::string model;
@@ -40,6 +48,8 @@ struct Report : Comparison {
     size_t calibrationSamples = 0;
     uint64_t modelBytes = 0;
     uint64_t quantizedBytes = 0;
+    std::vector<TuningStep> tuning;
+    std::vector<MixPoint> mixes; ///< by size
     std::vector<Finding> findings;
     std::vector<Verdict> verdicts;
 

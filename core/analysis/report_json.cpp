@@ -81,6 +81,17 @@ Json toJson(const Verdict& verdict) {
     return {{"limit", verdict.limit}, {"passed", verdict.passed}, {"message", verdict.message}};
 }
 
+Json toJson(const TuningStep& step) {
+    return {{"step", step.name}, {"gain_db", step.gainDb}, {"kept", step.isKept}};
+}
+
+Json toJson(const MixPoint& mix) {
+    return {{"bytes", mix.bytes},
+            {"sqnr_db", mix.sqnrDb},
+            {"integer_share", mix.integerShare},
+            {"meets_goal", mix.meetsGoal}};
+}
+
 template <class T>
 Json listOf(const std::vector<T>& items) {
     Json list = Json::array();
@@ -117,10 +128,13 @@ std::string toJson(const Report& report) {
     json["perplexity"] = perplexity.tokens == 0 ? Json()
                                                 : Json{{"tokens", perplexity.tokens},
                                                        {"float", perplexity.of(perplexity.referenceLoss)},
-                                                       {"quantized", perplexity.of(perplexity.quantizedLoss)}};
+                                                       {"quantized", perplexity.of(perplexity.quantizedLoss)},
+                                                       {"kl_divergence", perplexity.meanDivergence()}};
     json["passed"] = report.verdicts.empty() ? Json() : Json(report.passed());
     json["limits"] = listOf(report.verdicts);
     json["outputs"] = listOf(report.outputs);
+    json["tuning"] = listOf(report.tuning);
+    json["mixes"] = listOf(report.mixes);
     json["findings"] = listOf(report.findings);
     json["notes"] = report.notes;
     json["unmatched_layers"] = report.unmatched;

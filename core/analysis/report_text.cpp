@@ -54,6 +54,23 @@ std::string layerTable(const Report& report) {
     return alignedTable(rows, 2);
 }
 
+std::string sensitivityRanking(const Report& report) {
+    constexpr size_t shown = 8;
+    std::vector<std::string> worst;
+    for (const LayerComparison* layer : report.mostSensitive(shown))
+        worst.push_back(
+            fmt::format("{} ({:.1f} dB)", printable(layer->name), qualityOf(layer->sensitivity.whole).value_or(0)));
+    return worst.empty() ? "" : fmt::format("Most sensitive: {}.\n\n", fmt::join(worst, ", "));
+}
+
+std::string mixTable(const Report& report) {
+    std::vector<std::vector<std::string>> rows{{"Mix tried", "SQNR dB", "In integers", "Meets the goal"}};
+    for (const MixPoint& mix : report.mixes)
+        rows.push_back({describeBytes(mix.bytes), fmt::format("{:.1f}", mix.sqnrDb),
+                        fmt::format("{:.0f}%", 100 * mix.integerShare), mix.meetsGoal ? "yes" : "no"});
+    return report.mixes.empty() ? "" : alignedTable(rows, 0) + "\n";
+}
+
 std::string formatTable(const Report& report) {
     const std::vector<FormatFigures> whole = report.formatTotals();
     std::vector<std::vector<std::string>> rows{{"SQNR in dB"}};
@@ -149,6 +166,7 @@ std::vector<Headline> summaryOf(const Report& report) {
 std::string toText(const Report& report) {
     std::string text = printable(titleOf(report)) + "\n\n";
     if (!report.layers.empty()) text += (report.isSurvey() ? formatTable(report) : layerTable(report)) + "\n";
+    text += sensitivityRanking(report) + mixTable(report);
 
     std::vector<std::vector<std::string>> summary;
     for (const auto& [label, figure, detail] : summaryOf(report)) summary.push_back({label, figure, detail});

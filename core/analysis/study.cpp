@@ -8,8 +8,10 @@
 #include "core/analysis/findings.h"
 #include "core/analysis/survey.h"
 #include "core/measure/compare.h"
+#include "core/measure/sensitivity.h"
 #include "core/model/onnx_file.h"
 #include "core/model/operators.h"
+#include "core/quantize/flat_ends.h"
 #include "core/quantize/repair.h"
 #include "core/quantize/safe_head.h"
 #include "core/runtime/dequantize.h"
@@ -18,6 +20,8 @@
 
 namespace quantscope {
 namespace {
+
+constexpr size_t sensitivitySamples = 4;
 
 void append(std::vector<std::string>& notes, const std::vector<std::string>& more) {
     notes.insert(notes.end(), more.begin(), more.end());
@@ -43,7 +47,10 @@ Model preparedFor(const Recipe& recipe, const Model& model) {
         blaming(model.file, "cannot quantize '" + node->name + "'", [&] { scheme.checkExportable(); });
         opset = std::max(opset, scheme.lowestOpset());
     }
-    return upgraded(model, opset);
+    Model prepared = upgraded(model, opset);
+    const GraphIndex preparedIndex(prepared.graph);
+    recordFlatEnds(findFlatEnds(preparedIndex, Placement(preparedIndex, recipe)), prepared);
+    return prepared;
 }
 
 bool asksFor(PairRepair repair, const Recipe& recipe, const Model& model) {
@@ -101,26 +108,25 @@ void Study::saveCalibration(const Recipe& recipe, const Path& file, const Progre
 Candidate Study::quantize(const Recipe& asked, const Target& target, const Progress& progress) {
     const Recipe recipe = m_isQuantized ? asked : withSafeHead(asked, reference(progress));
     checkRules(recipe, m_isQuantized ? m_model : reference(progress));
-    Candidate candidate{{m_model}, recipe.spelledOut(), m_evaluation};
+    Candidate candidate{{{m_model}}, recipe.spelledOut(), m_evaluation};
     if (!m_isQuantized) {
         const Model model = preparedFor(recipe, reference(progress));
         const GraphIndex index(model.graph);
         const Placement placement(index, recipe);
-        if (recipe.scheme().tuning == Tuning::Standard && !placement.tensors.empty() && !m_data.empty() &&
-            m_calibrationFile.empty()) {
+        if (!m_data.empty() && m_calibrationFile.empty() && Tuner::applies(model, recipe)) {
             // Tuning fits to its samples, so its figures must come from others.
             Dataset tuning = m_data;
             if (!m_hasOwnEvaluation && m_data.items() >= 16 && m_data.size() >= 4)
                 std::tie(candidate.evaluation, tuning) = m_data.split(m_data.items() / 4);
             if (!m_tuner) m_tuner.emplace(tuning);
-            static_cast<Quantized&>(candidate) = m_tuner->quantize(model, recipe, target, progress);
+            static_cast<Tuner::Tuned&>(candidate) = m_tuner->quantize(model, recipe, target, progress);
             candidate.calibrationSamples = tuning.items();
         } else {
             const std::set<std::string> tensors = placement.calibrated();
             completeCalibration(tensors, progress);
             if (!m_calibrationFile.empty()) candidate.recipe.settings["tune"] = "none";
             static_cast<Quantized&>(candidate) =
-                buildQdq(model, index, Plan(index, recipe, m_calibration), m_calibration, target, progress);
+                buildQdq(model, index, Plan(model, index, recipe, m_calibration), m_calibration, target, progress);
             candidate.calibrationSamples = tensors.empty() ? 0 : m_calibration.samples;
         }
         candidate.model.metadata[recipeKey] = toJson(candidate.recipe);
@@ -187,6 +193,7 @@ Report Study::measure(const Model& quantized, const std::optional<Recipe>& recip
 Report Study::analyse(const Candidate& candidate, const Target& target, const Progress& progress) {
     Report report = measure(candidate.model, candidate.recipe, candidate.evaluation, target, progress);
     report.calibrationSamples = candidate.calibrationSamples;
+    report.tuning = candidate.tuning;
     report.quantizedBytes = savedSize(candidate.model);
     append(report.notes, candidate.notes);
     if (candidate.evaluation.size() < m_evaluation.size()) {
@@ -211,6 +218,21 @@ Report Study::analyse(const Model& quantized, const Target& target, const Progre
     report.quantizedBytes = quantized.fileBytes;
     report.findings = findFaults(report);
     return report;
+}
+
+std::map<std::string, Sensitivity> Study::sensitivity(const Model& quantized, bool inParts, const Target& target,
+                                                      const Progress& progress) {
+    if (m_evaluation.empty()) throw InputError(m_model.file, "sensitivity needs sample inputs; give them with --data");
+    return measureSensitivity(reference(progress), quantized, m_evaluation.split(sensitivitySamples).first, target,
+                              inParts, progress);
+}
+
+void Study::addSensitivity(Report& report, const Model& quantized, const Target& target, const Progress& progress) {
+    std::map<std::string, Sensitivity> found = sensitivity(quantized, true, target, progress);
+    for (LayerComparison& layer : report.layers) layer.sensitivity = std::move(found[layer.name]);
+    report.notes.push_back(fmt::format("Sensitivity is measured on {} samples{}.",
+                                       m_evaluation.split(sensitivitySamples).first.items(),
+                                       report.tuning.empty() ? "" : ", before weights are refitted"));
 }
 
 Report Study::survey(const Recipe& recipe, const Progress& progress) {

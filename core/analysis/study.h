@@ -3,14 +3,14 @@
 #include <optional>
 
 #include "core/analysis/report.h"
-#include "core/analysis/tuner.h"
+#include "core/tune/tuner.h"
 
 namespace quantscope {
 
 enum class Style : std::uint8_t { Qdq, QOperator };
 
 /// A quantized model that a Study made.
-struct Candidate : Quantized {
+struct Candidate : Tuner::Tuned {
     Recipe recipe;
     Dataset evaluation; ///< the samples to measure it on
     size_t calibrationSamples = 0;
@@ -43,6 +43,13 @@ public:
 
     /// For a model from a file: any tool's, or the study's own if that is already quantized.
     Report analyse(const Model& quantized, const Target& target, const Progress& progress = {});
+
+    /// See measureSensitivity. It takes a while, so it looks at only a few samples.
+    std::map<std::string, Sensitivity> sensitivity(const Model& quantized, bool inParts, const Target& target,
+                                                   const Progress& progress = {});
+
+    /// Adds that, in parts, to a report on this model.
+    void addSensitivity(Report& report, const Model& quantized, const Target& target, const Progress& progress = {});
 
     /// Takes ranges from these saved calibrations, merged, and not from the data. Tuning needs samples, so it is off.
     void useCalibrations(const std::vector<Path>& files);

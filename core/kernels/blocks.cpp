@@ -156,7 +156,7 @@ double BlockTensor::bitsPerWeight() const {
     return element.bits() + static_cast<double>(bitsPerBlock * scales.size()) / static_cast<double>(codes.size());
 }
 
-BlockTensor quantizeBlocks(const Tensor& rows, const BlockSpec& spec, std::optional<float> tensorAmax) {
+BlockTensor quantizeBlocks(const Tensor& rows, const BlockSpec& spec, std::optional<float> tensorAmax, float kept) {
     const Scaling scaling = spec.format->scaling;
     const int64_t length = rows.shape()[1];
     const int64_t blockSize = spec.blockSize > 0 && !spec.oneScale ? spec.blockSize : length;
@@ -188,6 +188,7 @@ BlockTensor quantizeBlocks(const Tensor& rows, const BlockSpec& spec, std::optio
             if (extentOf(high).nonFinite > 0) throw std::runtime_error("it holds NaN or infinite values");
             if (spec.oneScale)
                 std::tie(low[0], high[0]) = std::pair(whole.low, scaling == Scaling::Asymmetric ? whole.high : amax);
+            for (int64_t i = 0; kept < 1 && i < blocks; ++i) low[i] *= kept, high[i] *= kept;
             chooseScales(spec, low, high, row * blocks, result);
             const uint8_t* zeroPoints =
                 result.zeroPoints ? &result.zeroPoints.values<const uint8_t>()[row * blocks] : nullptr;

@@ -23,8 +23,9 @@ struct BlockTensor {
 };
 
 /// `rows` is float32 [rows][length]. Throws if a value is not finite. For a part of a tensor, `tensorAmax` gives
-/// the whole one's largest magnitude, which two-level scales need.
-BlockTensor quantizeBlocks(const Tensor& rows, const BlockSpec& spec, std::optional<float> tensorAmax = {});
+/// the whole one's largest magnitude, which two-level scales need. Scales cover the share `kept` of a block's range.
+BlockTensor quantizeBlocks(const Tensor& rows, const BlockSpec& spec, std::optional<float> tensorAmax = {},
+                           float kept = 1);
 
 Tensor dequantizeBlocks(const BlockTensor& blocks);
 

@@ -1,48 +1,13 @@
 #include "core/measure/compare.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <deque>
 
 #include "core/base/parallel.h"
-#include "core/measure/layer_meter.h"
 #include "core/measure/outputs.h"
 
 namespace quantscope {
 namespace {
-
-/// Puts the quantized model's inputs or outputs in the reference's order: by name, or else by position.
-std::vector<Value> aligned(const std::vector<Value>& reference, const std::vector<Value>& quantized, const Path& file,
-                           const char* what) {
-    const auto list = [](const std::vector<Value>& values) {
-        std::vector<std::string> parts;
-        for (const Value& value : values)
-            parts.push_back(fmt::format("'{}' {}", value.name, value.shape ? describe(*value.shape) : ""));
-        return fmt::format("{}", fmt::join(parts, ", "));
-    };
-    const auto conflict = [](const Value& a, const Value& b) {
-        return a.shape && b.shape &&
-               !std::ranges::equal(*a.shape, *b.shape, [](int64_t x, int64_t y) { return x == y || x < 0 || y < 0; });
-    };
-    std::vector<Value> result = quantized;
-    if (std::ranges::is_permutation(reference, quantized, {}, &Value::name, &Value::name)) {
-        std::ranges::transform(reference, result.begin(), [&](const Value& value) {
-            return *std::ranges::find(quantized, value.name, &Value::name);
-        });
-    }
-    if (!std::ranges::equal(reference, result, std::not_fn(conflict))) {
-        throw InputError(file, fmt::format("it is not a twin of the float model: expected the {} {}, found {}", what,
-                                           list(reference), list(quantized)));
-    }
-    return result;
-}
-
-Model alignedWith(const Model& reference, Model quantized) {
-    quantized.graph.inputs = aligned(reference.graph.inputs, quantized.graph.inputs, quantized.file, "inputs");
-    quantized.graph.outputs = aligned(reference.graph.outputs, quantized.graph.outputs, quantized.file, "outputs");
-    return quantized;
-}
 
 /// What one sample adds to a Comparison.
 struct SampleResult {
@@ -59,17 +24,15 @@ public:
              const BlockRules& blocks, const Progress& progress)
         : m_data(data),
           m_target(target),
-          m_blocks(blocks),
           m_progress(progress),
-          m_index(reference.graph),
-          m_reference{reference, m_index},
-          m_quantized(alignedWith(reference, quantized), target, true),
-          m_twins{m_quantized.fused(), m_quantized.index()} {}
+          m_reference(reference),
+          m_twins(reference, quantized, target, blocks, !data.empty(), progress) {}
 
     Comparison run() {
         m_result.notes = m_quantized.notes();
-        createMeters();
-        for (const Value& output : m_reference.model.graph.outputs) m_result.outputs.push_back({output.name});
+        m_result.unmatched = m_twins.unmatched();
+        for (const LayerMeter& meter : m_meters) m_result.layers.push_back(meter.atRest());
+        for (const Value& output : m_reference.graph.outputs) m_result.outputs.push_back({output.name});
         std::vector<LayerTally> tallies(m_quantized.layers().size());
         if (!m_data.empty()) measureSamples(tallies);
         addTallies(tallies);
@@ -93,37 +56,6 @@ private:
         m_result.samples = m_data.items();
     }
 
-    void createMeters() {
-        const std::vector<std::optional<size_t>> twins = matchLayers(m_reference, m_twins);
-        std::vector<std::pair<const Layer*, const Layer*>> pairs;
-        for (size_t i = 0; i < twins.size(); ++i) {
-            const Layer& layer = m_reference.layers[i];
-            const Layer* twin = twins[i] ? &m_twins.layers[twins[i].value_or(0)] : nullptr;
-            if (twin == nullptr && isProduct(layer.op)) m_result.unmatched.push_back(layer.node->name);
-            if (twin != nullptr && (isProduct(layer.op) || layer.hasWeights || asQuantizedNode(*twin->node)))
-                pairs.emplace_back(&layer, twin);
-        }
-        if (pairs.empty() && !m_result.unmatched.empty()) {
-            throw InputError(m_twins.model.file,
-                             "it is not a twin of the float model: none of its layers matches one of " +
-                                 m_reference.model.file.string());
-        }
-        mapReduce(
-            pairs.size(),
-            [&](size_t i) {
-                m_progress.checkpoint();
-                return blaming(m_twins.model.file, "'" + pairs[i].second->node->name + "'", [&] {
-                    return LayerMeter(m_reference, *pairs[i].first, m_quantized, *pairs[i].second, m_factors,
-                                      m_blocks ? m_blocks(pairs[i].first->node->name) : BlockRule(), !m_data.empty());
-                });
-            },
-            [&](size_t i, LayerMeter meter) {
-                m_result.layers.push_back(meter.atRest());
-                m_meters.push_back(std::move(meter));
-                m_progress.report("Comparing weights", i + 1, pairs.size());
-            });
-    }
-
     /// The float model and the quantized one, each with a probe for every meter.
     [[nodiscard]] std::vector<Session> createSessions() const {
         std::vector<Probe> referenceProbes;
@@ -132,7 +64,7 @@ private:
             referenceProbes.push_back({i, m_meters[i].referenceTensors()});
             quantizedProbes.push_back({m_quantized.firstFreeId() + i, m_meters[i].quantizedTensors()});
         }
-        std::array models{m_reference.model, m_quantized.lowered(m_quantized.fused())};
+        std::array models{m_reference, m_quantized.lowered(m_quantized.fused())};
         addProbes(models[0].graph, referenceProbes);
         addProbes(models[1].graph, quantizedProbes);
         std::vector<Session> sessions;
@@ -184,7 +116,7 @@ private:
         result.top1 = blaming(m_data.labelsFile(), "the label of " + m_data.nameOf(index), [&] {
             return classify(expected, found, m_data.source().batchSize(), m_data.labelsOf(index));
         });
-        result.perplexity = nextTokenLoss(m_reference.model.graph, sample, expected, found);
+        result.perplexity = nextTokenLoss(m_reference.graph, sample, expected, found);
         return result;
     }
 
@@ -205,16 +137,11 @@ private:
 
     const Dataset& m_data;
     const Target& m_target;
-    const BlockRules& m_blocks;
     const Progress& m_progress;
-    GraphIndex m_index;
-    LayeredModel m_reference;
-    QuantizedModel m_quantized;
-    LayeredModel m_twins;
-    // A reference that was made from the quantized model has its factors already.
-    ChannelFactors m_factors =
-        recordedFactors(m_reference.model).empty() ? recordedFactors(m_twins.model) : ChannelFactors();
-    std::vector<LayerMeter> m_meters;
+    const Model& m_reference;
+    Twins m_twins;
+    const QuantizedModel& m_quantized = m_twins.quantized();
+    const std::vector<LayerMeter>& m_meters = m_twins.meters();
     Comparison m_result;
 };
 

@@ -2,13 +2,9 @@
 
 #include "core/base/progress.h"
 #include "core/data/samples.h"
-#include "core/kernels/target.h"
-#include "core/measure/comparison.h"
+#include "core/measure/twins.h"
 
 namespace quantscope {
-
-/// For a layer's name, the blocks that its histograms describe. Empty for the default everywhere.
-using BlockRules = std::function<BlockRule(const std::string& layer)>;
 
 /// Measures a quantized model, ours or anyone's, against a normalised float model, as it would run on a target.
 /// With no data, only weights are compared. Memory does not grow with the samples, and the result does not depend

@@ -97,6 +97,19 @@ std::optional<double> OutputComparison::agreement() const {
     return static_cast<double>(agreeing) / static_cast<double>(compared);
 }
 
+double qualityOf(const OutputComparison& output) {
+    const double agreement = output.agreement().value_or(1);
+    return std::min(sqnrOf(output.error).value_or(300), agreement < 1    ? -10 * std::log10(1 - agreement)
+                                                        : output.isFloat ? 300
+                                                                         : 60);
+}
+
+std::optional<double> qualityOf(std::span<const OutputComparison> outputs) {
+    std::optional<double> worst;
+    for (const OutputComparison& output : outputs) worst = std::min(worst.value_or(INFINITY), qualityOf(output));
+    return worst;
+}
+
 void Classification::merge(const Classification& other) {
     labelled += other.labelled;
     referenceCorrect += other.referenceCorrect;
@@ -108,6 +121,7 @@ void Perplexity::merge(const Perplexity& other) {
     tokens += other.tokens;
     referenceLoss += other.referenceLoss;
     quantizedLoss += other.quantizedLoss;
+    divergence += other.divergence;
 }
 
 uint64_t Comparison::saturatedPairs() const {
@@ -147,6 +161,17 @@ std::vector<const LayerComparison*> Comparison::worstLayers(size_t count) const 
     });
     worst.resize(std::min(count, worst.size()));
     return worst;
+}
+
+std::vector<const LayerComparison*> Comparison::mostSensitive(size_t count) const {
+    std::vector<const LayerComparison*> ranked;
+    for (const LayerComparison& layer : layers) {
+        if (!layer.sensitivity.whole.empty()) ranked.push_back(&layer);
+    }
+    std::ranges::stable_sort(ranked, {},
+                             [](const LayerComparison* layer) { return qualityOf(layer->sensitivity.whole); });
+    ranked.resize(std::min(count, ranked.size()));
+    return ranked;
 }
 
 const OutputComparison* Comparison::worstOutput() const {

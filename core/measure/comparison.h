@@ -66,38 +66,6 @@ struct FormatFigures {
     void merge(const FormatFigures& other);
 };
 
-struct LayerComparison {
-    std::string name;
-    std::string op;
-    bool runsInIntegers = false;
-
-    std::vector<std::string> parents; ///< the nearest layers upstream
-
-    ErrorSums weights;
-    Twin<Histogram> weightValues;
-    Twin<BlockHistogram> weightBlocks;
-
-    Extent weightExtent;
-    std::vector<FormatFigures> formats; ///< only in a survey, in the order of blockFormats
-
-    LayerActivity activity;
-
-    std::optional<uint64_t> saturatedPairs;
-    std::vector<uint64_t> saturatedByChannel;
-    std::optional<uint64_t> riskyPairs;
-    std::optional<double> headroomBits;
-    std::optional<double> deviationSteps;
-
-    [[nodiscard]] std::optional<uint64_t> clipped() const;
-    [[nodiscard]] std::optional<double> clippedPercent() const;
-
-    /// One bin for each code where the output is quantized.
-    [[nodiscard]] Bins quantizedOutputBins() const;
-};
-
-/// Nothing for sums that have seen no value.
-std::optional<double> sqnrOf(const ErrorSums& sums);
-
 struct OutputComparison {
     std::string name;
     ErrorSums error; ///< over the samples where it is float, and both models give it the same shape
@@ -115,6 +83,52 @@ struct OutputComparison {
     /// Only for integer outputs and those whose length varies.
     [[nodiscard]] std::optional<double> agreement() const;
 };
+
+/// Its SQNR or, where values or lengths are counted, the share that disagree in dB below all.
+double qualityOf(const OutputComparison& output);
+
+/// That of the worst, or nothing if there are none.
+std::optional<double> qualityOf(std::span<const OutputComparison> outputs);
+
+/// The model's outputs with one layer alone quantized: all of it, its weights, or its activations.
+struct Sensitivity {
+    std::vector<OutputComparison> whole;
+    std::vector<OutputComparison> weights;
+    std::vector<OutputComparison> activations;
+};
+
+struct LayerComparison {
+    std::string name;
+    std::string op;
+    bool runsInIntegers = false;
+
+    std::vector<std::string> parents; ///< the nearest layers upstream
+
+    ErrorSums weights;
+    Twin<Histogram> weightValues;
+    Twin<BlockHistogram> weightBlocks;
+
+    Extent weightExtent;
+    std::vector<FormatFigures> formats; ///< only in a survey, in the order of blockFormats
+
+    LayerActivity activity;
+    Sensitivity sensitivity; ///< only on request
+
+    std::optional<uint64_t> saturatedPairs;
+    std::vector<uint64_t> saturatedByChannel;
+    std::optional<uint64_t> riskyPairs;
+    std::optional<double> headroomBits;
+    std::optional<double> deviationSteps;
+
+    [[nodiscard]] std::optional<uint64_t> clipped() const;
+    [[nodiscard]] std::optional<double> clippedPercent() const;
+
+    /// One bin for each code where the output is quantized.
+    [[nodiscard]] Bins quantizedOutputBins() const;
+};
+
+/// Nothing for sums that have seen no value.
+std::optional<double> sqnrOf(const ErrorSums& sums);
 
 /// Top-1 counts on the first output that has one row of scores for each item.
 struct Classification {
@@ -135,8 +149,10 @@ struct Perplexity {
     uint64_t tokens = 0;
     double referenceLoss = 0;
     double quantizedLoss = 0;
+    double divergence = 0; ///< Kullback and Leibler's, of the quantized predictions from the float ones
 
     void merge(const Perplexity& other);
+    [[nodiscard]] double meanDivergence() const { return divergence / static_cast<double>(tokens); }
     [[nodiscard]] double of(double loss) const { return std::exp(loss / static_cast<double>(tokens)); }
 };
 
@@ -160,6 +176,9 @@ struct Comparison {
 
     /// Those with the lowest local SQNR or, with no samples, weight SQNR.
     [[nodiscard]] std::vector<const LayerComparison*> worstLayers(size_t count) const;
+
+    /// The most sensitive first; none unless that was measured.
+    [[nodiscard]] std::vector<const LayerComparison*> mostSensitive(size_t count) const;
 
     /// The float output with the lowest SQNR, or null.
     [[nodiscard]] const OutputComparison* worstOutput() const;

@@ -30,9 +30,30 @@ std::vector<T> evenSample(std::span<const T> values, size_t count) {
     return sample;
 }
 
+Tensor decoded(const Tensor& tensor, const Tap& tap) {
+    if (!tap.format) return tensor;
+    Tensor values(DataType::Float32, tensor.shape());
+    dequantize(tensor.values<const uint8_t>(), *tap.format, values.values<float>().data());
+    return values;
+}
+
+void clamp(std::span<float> values, const Extent& range) {
+    const float low = range.low;
+    const float high = range.high;
+#pragma omp simd
+    for (size_t i = 0; i < values.size(); ++i) values[i] = values[i] < low ? low : values[i] > high ? high : values[i];
+}
+
+Tensor clamped(const Tensor& tensor, const std::optional<Extent>& range) {
+    if (!range || tensor.type() != DataType::Float32) return tensor;
+    Tensor result = tensor.copy();
+    clamp(result.values<float>(), *range);
+    return result;
+}
+
 /// Nothing if the tensor is not what the tap promises, or has another shape.
 ErrorSums errorAgainst(const Tensor& reference, const Tensor& candidate, const Tap& tap,
-                       std::span<const float> factors = {}) {
+                       std::span<const float> factors = {}, const std::optional<Extent>& flatEnds = {}) {
     const auto withoutOnes = [](Shape shape) { return std::erase(shape, 1), shape; };
     const bool sameLayout =
         withoutOnes(candidate.shape()) == withoutOnes(reference.shape()) ||
@@ -40,7 +61,8 @@ ErrorSums errorAgainst(const Tensor& reference, const Tensor& candidate, const T
          candidate.shape().back() == reference.shape().back());
     if (candidate.type() != typeOf(tap) || !sameLayout) return {};
     const std::span<const float> expected = reference.values<const float>();
-    if (!tap.format) return errorSums(expected, timesFactors(candidate, factors).values<const float>());
+    if (!tap.format)
+        return errorSums(expected, clamped(timesFactors(candidate, {factors}), flatEnds).values<const float>());
     const size_t plane = factors.empty() ? expected.size() : expected.size() / reference.shape()[0] / factors.size();
     ErrorSums sums;
     std::array<float, 2048> found; // NOLINT(*-member-init)
@@ -49,6 +71,7 @@ ErrorSums errorAgainst(const Tensor& reference, const Tensor& candidate, const T
         Affine format = *tap.format;
         if (!factors.empty()) format.scale *= factors[at / plane % factors.size()];
         dequantize(candidate.values<const uint8_t>().subspan(at, count), format, found.data());
+        if (flatEnds) clamp(std::span(found).first(count), *flatEnds);
         sums.merge(errorSums(expected.subspan(at, count), std::span(found).first(count)));
     }
     return sums;
@@ -97,17 +120,22 @@ LayerComparison saturationOf(const IntegerLayer& layer, const LayerTally& tally,
 }
 
 LayerMeter::LayerMeter(const LayeredModel& reference, const Layer& layer, const QuantizedModel& quantized,
-                       const Layer& twin, const ChannelFactors& factors, const BlockRule& blocks, bool withSamples)
-    : m_layer(&layer),
+                       const Layer& twin, const IntendedChanges& changes, const BlockRule& blocks, bool withSamples)
+    : m_reference(&reference),
+      m_layer(&layer),
       m_twin(&twin),
       m_quantized(&quantized),
       m_integerLayer(quantized.layerNamed(twin.node->name)),
       m_blocks(blocks),
       m_atRest{layer.node->name, layer.op, asQuantizedNode(*twin.node).has_value()} {
     for (const size_t parent : layer.parents) m_atRest.parents.push_back(reference.layers[parent].node->name);
+    const ChannelFactors& factors = changes.factors;
     for (const std::string& tensor : referenceTensors())
-        m_factors.push_back(factors.contains(tensor) ? std::span(factors.at(tensor)) : std::span<const float>());
-    if (layer.hasWeights) measureWeights(reference);
+        m_factors.push_back(factors.contains(tensor) ? Factors{factors.at(tensor)} : Factors());
+    if (const auto smoothing = factors.find(inputKey(layer.node->name)); smoothing != factors.end())
+        m_factors[0] = {smoothing->second, true};
+    if (changes.flatEnds.contains(layer.output.tensor)) m_flatEnds = changes.flatEnds.at(layer.output.tensor);
+    if (layer.hasWeights) measureWeights();
     // A Concat of codes in its own format only copies them. It has no local error, and clips nothing.
     m_onlyCopies = layer.op == "Concat" && std::ranges::all_of(twin.inputs, [&](const Tap& input) {
                        return input.format == twin.output.format;
@@ -126,21 +154,28 @@ LayerMeter::LayerMeter(const LayeredModel& reference, const Layer& layer, const 
     }
 }
 
-void LayerMeter::measureWeights(const LayeredModel& reference) {
-    const LayerWeights expected = readWeights(reference.model, reference.index, *m_layer);
+Tensor LayerMeter::twinWeights() const {
     LayerWeights found = readWeights(m_quantized->fused(), m_quantized->index(), *m_twin);
     if (m_layer->op == "Conv")
-        found.rows = rescaledFilters(found.rows, found.layout.filters().groups, m_factors[0], m_factors.back(), true);
+        found.rows = rescaledFilters(found.rows, found.layout.filters().groups, m_factors[0].values,
+                                     m_factors.back().values, true);
+    if (m_factors[0].areLast) found.rows = overFactors(found.rows, m_factors[0]);
     if (m_twin->batchNorm != nullptr && m_layer->batchNorm == nullptr) { // the reference has it folded in
         found.rows =
             rescaledFilters(found.rows, 1, {}, batchNormFactors(m_quantized->index(), *m_twin->batchNorm), true);
     }
+    return found.rows;
+}
+
+void LayerMeter::measureWeights() {
+    const LayerWeights expected = readWeights(m_reference->model, m_reference->index, *m_layer);
+    const Tensor found = twinWeights();
     m_depth = expected.layout.filters().depth();
-    m_atRest.weights = errorAgainst(expected.rows, found.rows, {});
+    m_atRest.weights = errorAgainst(expected.rows, found, {});
     m_atRest.weightExtent = extentOf(expected.rows.values<const float>());
     describeWeights(expected.rows, m_blocks, m_atRest.weightValues.reference, m_atRest.weightBlocks.reference);
-    describeWeights(found.rows, m_blocks, m_atRest.weightValues.quantized, m_atRest.weightBlocks.quantized);
-    evictWeights(reference.index, *m_layer);
+    describeWeights(found, m_blocks, m_atRest.weightValues.quantized, m_atRest.weightBlocks.quantized);
+    evictWeights(m_reference->index, *m_layer);
     evictWeights(m_quantized->index(), *m_twin);
 }
 
@@ -157,6 +192,10 @@ std::vector<std::string> LayerMeter::referenceTensors() const {
     for (const Tap& input : m_layer->inputs) tensors.push_back(input.tensor);
     tensors.push_back(m_layer->output.tensor);
     return tensors;
+}
+
+ErrorSums LayerMeter::outputError(const Tensor& expected, const Tensor& found) const {
+    return errorAgainst(expected, found, m_twin->output, m_factors.back().values, m_flatEnds);
 }
 
 void LayerMeter::addBlocks(const Tensor& input, BlockHistogram& blocks) const {
@@ -178,17 +217,12 @@ void LayerMeter::observeQuantized(std::span<const Tensor> tensors, LayerActivity
             ++activity.outputCodes[code ^ flip];
     }
     if (!isProduct(m_layer->op)) return;
-    Tensor input = tensors[0];
-    if (const std::optional<Affine>& format = m_twin->inputs[0].format) {
-        input = Tensor(DataType::Float32, input.shape());
-        dequantize(tensors[0].values<const uint8_t>(), *format, input.values<float>().data());
-    }
-    addBlocks(timesFactors(input, m_factors[0]), activity.inputBlocks.quantized);
+    addBlocks(timesFactors(decoded(tensors[0], m_twin->inputs[0]), m_factors[0]), activity.inputBlocks.quantized);
 }
 
 void LayerMeter::observeReference(std::span<const Tensor> tensors, const Tensor& twinOutput, const RunMode& mode,
                                   LayerActivity& activity) const {
-    const Tensor& output = tensors.back();
+    const Tensor output = clamped(tensors.back(), m_flatEnds);
     const std::span<const Tensor> inputs = tensors.first(tensors.size() - 1);
     const auto isFloat = [](const Tensor& tensor) { return tensor.type() == DataType::Float32; };
     if (output.size() == 0 || !isFloat(output)) return;
@@ -197,19 +231,18 @@ void LayerMeter::observeReference(std::span<const Tensor> tensors, const Tensor&
     const Tensor scaledOutput = overFactors(output, m_factors.back());
     activity.output.merge(m_onlyCopies ? QuantizerUse{m_twin->output.format}
                                        : useOf(scaledOutput, m_twin->output, true));
-    activity.cumulative.merge(errorAgainst(output, twinOutput, m_twin->output, m_factors.back()));
+    activity.cumulative.merge(outputError(output, twinOutput));
     activity.outputValues.reference.add(evenSample(scaledOutput.values<const float>(), activationsPlotted));
     activity.inputs.resize(inputs.size());
     if (!std::ranges::all_of(inputs, isFloat)) return; // an embedding takes indices
-    std::vector<Tensor> scaledInputs(inputs.size());
-    std::ranges::transform(inputs, m_factors, scaledInputs.begin(), overFactors);
+    const std::vector<Tensor> scaledInputs = asTwinHolds(inputs);
 
     for (size_t i = 0; i < std::min(inputs.size(), m_twin->inputs.size()); ++i) {
         // A product's input was measured as an earlier layer's output, unless its quantizer is new.
         if (m_twin->ownsQuantizer[i] || !isProduct(m_layer->op))
             activity.inputs[i].merge(useOf(scaledInputs[i], m_twin->inputs[i], m_twin->ownsQuantizer[i]));
     }
-    if (m_alone) measureLocal(scaledInputs, output, mode, activity);
+    if (m_alone) activity.local.merge(outputError(output, runAlone(scaledInputs, mode)));
     if (!isProduct(m_layer->op)) return;
 
     addBlocks(inputs[0], activity.inputBlocks.reference);
@@ -223,8 +256,13 @@ void LayerMeter::observeReference(std::span<const Tensor> tensors, const Tensor&
         activity.merge({.channelAmax = channelAmax(scaledOutput, m_layer->op.starts_with("Conv"))});
 }
 
-void LayerMeter::measureLocal(std::span<const Tensor> inputs, const Tensor& output, const RunMode& mode,
-                              LayerActivity& activity) const {
+std::vector<Tensor> LayerMeter::asTwinHolds(std::span<const Tensor> inputs) const {
+    std::vector<Tensor> scaled(inputs.size());
+    std::ranges::transform(inputs, m_factors, scaled.begin(), overFactors);
+    return scaled;
+}
+
+Tensor LayerMeter::runAlone(std::span<const Tensor> inputs, const RunMode& mode) const {
     std::vector<Tensor> fed;
     for (size_t i = 0; i < inputs.size(); ++i) {
         const Tap& tap = m_twin->inputs[i];
@@ -233,14 +271,32 @@ void LayerMeter::measureLocal(std::span<const Tensor> inputs, const Tensor& outp
         if (tap.format) quantize(inputs[i].values<const float>(), *tap.format, fed.back().values<uint8_t>().data());
     }
     try {
-        const std::vector<Tensor> alone =
-            m_alone->run(fed, [&](const HostCall& call) { m_quantized->run(call, mode); }); // NOLINT(*-optional-access)
-        activity.local.merge(errorAgainst(output, alone[0], m_twin->output, m_factors.back()));
+        return m_alone->run(
+            fed, [&](const HostCall& call) { m_quantized->run(call, mode); })[0]; // NOLINT(*-optional-access)
     } catch (const InputError&) {
         // The optimiser moved a Reshape or Transpose across this layer in only one of the models, so the float
         // layer's input does not fit its twin. Its local error is reported as unknown.
-        return;
+        return {};
     }
+}
+
+Tensor LayerMeter::quantizedResult(std::span<const Tensor> tensors, const RunMode& mode) const {
+    const Tensor& exact = tensors.back();
+    if (m_layer->op == "Gather") return resultOfQuantizedWeights(tensors);
+    const Tensor found = runAlone(asTwinHolds(tensors.first(tensors.size() - 1)), mode);
+    if (outputError(exact, found).count == 0) return exact;
+    return timesFactors(decoded(found, m_twin->output).reshaped(exact.shape()), m_factors.back());
+}
+
+Tensor LayerMeter::resultOfQuantizedWeights(std::span<const Tensor> tensors) const {
+    const auto& [model, index, layers] = *m_reference;
+    const std::string& weights = m_layer->node->input(m_layer->weightSlot());
+    const WeightLayout layout = readWeights(model, index, *m_layer).layout;
+    const std::array fed{tensors[0], layout.fromRows(twinWeights())};
+    const std::optional<Model> part =
+        extract(model, index, {{m_layer->inputs[0].tensor, fed[0].type()}, {weights, DataType::Float32}},
+                {m_layer->output.tensor});
+    return part ? Session(*part, Optimisation::None).run(fed)[0] : tensors.back();
 }
 
 } // namespace quantscope

@@ -12,12 +12,18 @@ LayerComparison saturationOf(const IntegerLayer& layer, const LayerTally& tally,
 
 void describeWeights(const Tensor& rows, const BlockRule& rule, Histogram& values, BlockHistogram& blocks);
 
+/// How a quantized model's tensors differ from the float model's on purpose, which is not error.
+struct IntendedChanges {
+    ChannelFactors factors;
+    TensorRanges flatEnds;
+};
+
 /// Measures one float layer against its quantized twin.
 class LayerMeter {
 public:
     /// Without `withSamples`, only weights are measured.
     LayerMeter(const LayeredModel& reference, const Layer& layer, const QuantizedModel& quantized, const Layer& twin,
-               const ChannelFactors& factors, const BlockRule& blocks, bool withSamples);
+               const IntendedChanges& changes, const BlockRule& blocks, bool withSamples);
 
     /// All that is known before any sample runs.
     [[nodiscard]] const LayerComparison& atRest() const { return m_atRest; }
@@ -34,19 +40,30 @@ public:
     void observeReference(std::span<const Tensor> tensors, const Tensor& twinOutput, const RunMode& mode,
                           LayerActivity& activity) const;
 
-private:
-    void measureWeights(const LayeredModel& reference);
-    void addBlocks(const Tensor& input, BlockHistogram& blocks) const;
-    void measureLocal(std::span<const Tensor> inputs, const Tensor& output, const RunMode& mode,
-                      LayerActivity& activity) const;
+    [[nodiscard]] bool canRunAlone() const { return m_alone || m_layer->op == "Gather"; }
 
+    /// Given those tensors: the twin's result for that input, and the float layer's with the twin's weights. Each is
+    /// in the float model's terms, and is the exact result where it cannot be had.
+    [[nodiscard]] Tensor quantizedResult(std::span<const Tensor> tensors, const RunMode& mode) const;
+    [[nodiscard]] Tensor resultOfQuantizedWeights(std::span<const Tensor> tensors) const;
+
+private:
+    /// As the float layer would hold them.
+    [[nodiscard]] Tensor twinWeights() const;
+    void measureWeights();
+    [[nodiscard]] ErrorSums outputError(const Tensor& expected, const Tensor& found) const;
+    void addBlocks(const Tensor& input, BlockHistogram& blocks) const;
+    [[nodiscard]] std::vector<Tensor> asTwinHolds(std::span<const Tensor> inputs) const;
+    [[nodiscard]] Tensor runAlone(std::span<const Tensor> inputs, const RunMode& mode) const;
+
+    const LayeredModel* m_reference;
     const Layer* m_layer;
     const Layer* m_twin;
     const QuantizedModel* m_quantized;
     std::optional<size_t> m_integerLayer;
-    std::optional<Session> m_alone; ///< the twin, cut out of its model
-    std::vector<std::span<const float>>
-        m_factors; ///< of each input and then the output; the twin holds values over these
+    std::optional<Session> m_alone;   ///< the twin, cut out of its model
+    std::vector<Factors> m_factors;   ///< of each input and then the output; the twin holds values over these
+    std::optional<Extent> m_flatEnds; ///< of the output
     BlockRule m_blocks;
     int64_t m_depth = 0;
     bool m_onlyCopies = false;

@@ -75,7 +75,10 @@ private:
         if (const std::optional<Affine> format = affineOf(m_index, operand)) return {operand.codes, format};
         const Node* quantizer = m_index.producer(operand.codes);
         if (quantizer == nullptr || !quantizer->op.ends_with("QuantizeLinear")) return {operand.codes};
-        return {quantizer->input(0), {}, affineOf(m_index, operand, 16)};
+        const Node* shield = m_index.producer(quantizer->input(0), "Sum");
+        return {(shield != nullptr && shield->inputs.size() == 1 ? shield : quantizer)->input(0),
+                {},
+                affineOf(m_index, operand, 16)};
     }
 
     [[nodiscard]] Tap tapBefore(const std::string& tensor) const {

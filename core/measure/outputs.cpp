@@ -18,9 +18,9 @@ Eigen::Map<const Eigen::ArrayXf> row(const Tensor& scores, size_t index, int64_t
     return {&scores.values<const float>()[index * length], length};
 }
 
-double negativeLogSoftmax(const Eigen::Map<const Eigen::ArrayXf>& scores, int64_t choice) {
+Eigen::ArrayXf logSoftmax(const Eigen::Map<const Eigen::ArrayXf>& scores) {
     const float largest = scores.maxCoeff();
-    return std::log((scores - largest).exp().sum()) + largest - scores[choice];
+    return (scores - largest - std::log((scores - largest).exp().sum())).max(-1e30F);
 }
 
 } // namespace
@@ -99,8 +99,10 @@ Perplexity nextTokenLoss(const Graph& graph, const Sample& sample, std::span<con
     for (size_t next = 1; next < ids.size(); ++next) {
         if (next % length == 0 || used[next] == 0 || used[next - 1] == 0 || ids[next] < 0 || ids[next] >= vocabulary)
             continue;
-        result.merge({1, negativeLogSoftmax(row(expected, next - 1, vocabulary), ids[next]),
-                      negativeLogSoftmax(row(found, next - 1, vocabulary), ids[next])});
+        const Eigen::ArrayXf before = logSoftmax(row(expected, next - 1, vocabulary));
+        const Eigen::ArrayXf after = logSoftmax(row(found, next - 1, vocabulary));
+        result.merge(
+            {1, -before[ids[next]], -after[ids[next]], std::max((before.exp() * (before - after)).sum(), 0.0F)});
     }
     return result;
 }

@@ -9,6 +9,7 @@ namespace quantscope {
 namespace {
 
 constexpr const char* factorsKey = "quantscope.channel_factors";
+constexpr const char* flatEndsKey = "quantscope.flat_ends";
 
 /// Each factor is saved as one letter: 'a' for 1, and one letter on for each quarter octave down.
 constexpr int lastStep = 25;
@@ -34,6 +35,20 @@ Tensor scaled(const Tensor& tensor, std::span<const float> factors, bool divides
         const float multiplier = divides ? 1 / factor : factor;
 #pragma omp simd
         for (size_t i = start; i < start + plane; ++i) to[i] = from[i] * multiplier;
+    }
+    return result;
+}
+
+Tensor scaledRows(const Tensor& tensor, std::span<const float> factors, bool divides) {
+    if (factors.empty() || tensor.type() != DataType::Float32 || tensor.shape().empty() ||
+        tensor.shape().back() != std::ssize(factors))
+        return tensor;
+    Tensor result(DataType::Float32, tensor.shape());
+    for (size_t start = 0; start < tensor.size(); start += factors.size()) {
+        const float* const from = &tensor.values<const float>()[start];
+        float* const to = &result.values<float>()[start];
+#pragma omp simd
+        for (size_t i = 0; i < factors.size(); ++i) to[i] = divides ? from[i] / factors[i] : from[i] * factors[i];
     }
     return result;
 }
@@ -66,12 +81,36 @@ ChannelFactors recordedFactors(const Model& model) {
     return factors;
 }
 
-Tensor timesFactors(const Tensor& tensor, std::span<const float> factors) {
-    return scaled(tensor, factors, false);
+std::string inputKey(const std::string& layer) {
+    return "input of " + layer;
 }
 
-Tensor overFactors(const Tensor& tensor, std::span<const float> factors) {
-    return scaled(tensor, factors, true);
+Tensor timesFactors(const Tensor& tensor, const Factors& factors) {
+    return (factors.areLast ? scaledRows : scaled)(tensor, factors.values, false);
+}
+
+Tensor overFactors(const Tensor& tensor, const Factors& factors) {
+    return (factors.areLast ? scaledRows : scaled)(tensor, factors.values, true);
+}
+
+void recordFlatEnds(const TensorRanges& ends, Model& model) {
+    if (ends.empty()) return;
+    Json json = Json::object();
+    constexpr float largest = std::numeric_limits<float>::max(); // JSON has no infinity
+    for (const auto& [tensor, range] : ends)
+        json[tensor] = {std::max(range.low, -largest), std::min(range.high, largest)};
+    model.metadata[flatEndsKey] = json.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+TensorRanges recordedFlatEnds(const Model& model) {
+    TensorRanges ends;
+    if (!model.metadata.contains(flatEndsKey)) return ends;
+    blaming(model.file, "its recorded flat ends are not valid", [&] {
+        for (const auto& [tensor, range] :
+             Json::parse(model.metadata.at(flatEndsKey)).get<std::map<std::string, std::array<float, 2>>>())
+            ends[tensor] = {range[0], range[1]};
+    });
+    return ends;
 }
 
 Tensor rescaledFilters(const Tensor& weights, int64_t groups, std::span<const float> input,

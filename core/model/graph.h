@@ -81,6 +81,9 @@ struct Model {
     Opaque rest;
 
     [[nodiscard]] int64_t opset() const;
+
+    /// Copies of such a model's weights wait in temporary files, so that memory holds one tensor at a time.
+    [[nodiscard]] bool isVeryLarge() const { return fileBytes > uint64_t{1} << 30; }
 };
 
 /// Visits a graph's bodies, and then the graph, so that the visitor may change the list of nodes.

@@ -67,6 +67,12 @@ std::string roundOperand(GraphBuilder& builder, const std::string& tensor, const
     return (scheme.form == Form::TensorRt ? tensorRtRounding : addRounding)(builder, tensor, *spec, scale, axis);
 }
 
+std::string roundByChannel(GraphBuilder& builder, const std::string& tensor, std::span<const Affine> formats) {
+    const auto [scale, zeroPoint] = builder.parameters(tensor, formats);
+    // ONNX Runtime would fuse the quantizer into the node before it, whose integer kernel has one scale.
+    return quantizerPair(builder, shieldedFromFusion(builder, tensor), scale, zeroPoint);
+}
+
 std::string shieldedFromFusion(GraphBuilder& builder, const std::string& tensor) {
     return builder.apply("Sum", {tensor}, tensor + "_kept");
 }

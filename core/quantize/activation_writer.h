@@ -11,6 +11,9 @@ namespace quantscope {
 std::string roundOperand(GraphBuilder& builder, const std::string& tensor, const Scheme& scheme, const Histogram* seen,
                          ReducedAxis axis);
 
+/// With a format for each index along axis 1.
+std::string roundByChannel(GraphBuilder& builder, const std::string& tensor, std::span<const Affine> formats);
+
 /// ONNX Runtime quantizes a float node between two quantizers on its own, unless something stands before it.
 std::string shieldedFromFusion(GraphBuilder& builder, const std::string& tensor);
 

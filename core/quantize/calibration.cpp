@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/base/parallel.h"
+#include "core/model/graph_index.h"
 #include "core/runtime/session.h"
 
 namespace quantscope {
@@ -17,23 +18,30 @@ void observe(const Model& model, const std::vector<Probe>& probes, const Dataset
     using Seen = std::vector<std::pair<Histogram, ChannelSummary>>;
     const Seen empty(probes.size(), {Histogram(Calibration::resolutionBits), {}});
     Seen totals = empty;
+    const GraphIndex index(model.graph);
+    std::vector<bool> channelsLast;
+    for (const Probe& probe : probes) {
+        channelsLast.push_back(std::ranges::any_of(index.consumers(probe.tensors[0]), [&](const Node* reader) {
+            return (reader->op == "MatMul" || reader->op == "Gemm") && reader->input(0) == probe.tensors[0];
+        }));
+    }
     mapReduce(
         data.size(),
-        [&](size_t index) {
+        [&](size_t sample) {
             Seen seen = empty;
-            session.run(data.read(index), [&](const HostCall& call) {
+            session.run(data.read(sample), [&](const HostCall& call) {
                 progress.checkpoint();
                 seen[call.id].first.add(call.inputs[0].values<const float>());
-                if (withChannels) seen[call.id].second.add(call.inputs[0]);
+                if (withChannels) seen[call.id].second.add(call.inputs[0], channelsLast[call.id]);
             });
             return seen;
         },
-        [&](size_t index, Seen seen) {
+        [&](size_t sample, Seen seen) {
             for (size_t i = 0; i < totals.size(); ++i) {
                 totals[i].first.merge(std::move(seen[i].first));
                 totals[i].second.merge(seen[i].second);
             }
-            progress.report("Calibrating", index + 1, data.size());
+            progress.report("Calibrating", sample + 1, data.size());
         });
     for (const Probe& probe : probes) {
         calibration.tensors.emplace(probe.tensors[0], std::move(totals[probe.id].first));
@@ -42,21 +50,47 @@ void observe(const Model& model, const std::vector<Probe>& probes, const Dataset
     calibration.samples = data.items();
 }
 
-} // namespace
-
-void ChannelSummary::add(const Tensor& values) {
-    if (values.shape().size() < 2 || values.size() == 0) return;
-    const int64_t channels = values.shape()[1];
-    const size_t plane = elementCount(std::span(values.shape()).subspan(2));
-    ChannelSummary seen{std::vector<Extent>(channels), std::vector<double>(channels), {}, values.size() / channels, 1};
+void addPlanes(std::span<const float> values, size_t plane, ChannelSummary& seen) {
     for (size_t start = 0; start < values.size(); start += plane) {
-        const float* const from = &values.values<const float>()[start];
+        const float* const from = &values[start];
         float sum = 0;
 #pragma omp simd reduction(+ : sum)
         for (size_t i = 0; i < plane; ++i) sum += from[i];
-        seen.sums[start / plane % channels] += sum;
-        seen.extents[start / plane % channels].merge(extentOf({from, plane}));
+        seen.sums[start / plane % seen.sums.size()] += sum;
+        seen.extents[start / plane % seen.sums.size()].merge(extentOf({from, plane}));
     }
+}
+
+void addRows(std::span<const float> values, ChannelSummary& seen) {
+    const size_t channels = seen.sums.size();
+    std::vector<float> low(channels, INFINITY);
+    std::vector<float> high(channels, -INFINITY);
+    std::vector<float> sums(channels);
+    std::vector<float> squares(channels);
+    for (const float* row = values.data(); row != values.data() + values.size(); row += channels) {
+#pragma omp simd
+        for (size_t i = 0; i < channels; ++i) {
+            low[i] = row[i] < low[i] ? row[i] : low[i];
+            high[i] = row[i] > high[i] ? row[i] : high[i];
+            sums[i] += row[i];
+            squares[i] += row[i] * row[i];
+        }
+    }
+    for (size_t i = 0; i < channels; ++i)
+        std::tie(seen.extents[i], seen.sums[i], seen.squares[i]) =
+            std::tuple(Extent{low[i], high[i]}, sums[i], squares[i]);
+}
+
+} // namespace
+
+void ChannelSummary::add(const Tensor& values, bool channelsLast) {
+    if (values.shape().size() < 2 || values.size() == 0) return;
+    const size_t channels = channelsLast ? values.shape().back() : values.shape()[1];
+    const size_t plane = channelsLast ? 1 : elementCount(std::span(values.shape()).subspan(2));
+    ChannelSummary seen{std::vector<Extent>(channels), std::vector<double>(channels),
+                        std::vector<double>(channels), {},
+                        values.size() / channels,      1};
+    plane == 1 ? addRows(values.values<const float>(), seen) : addPlanes(values.values<const float>(), plane, seen);
     for (const Extent& extent : seen.extents) seen.peaks.push_back(std::max({-extent.low, extent.high, 0.0F}));
     merge(seen);
 }
@@ -70,20 +104,23 @@ void ChannelSummary::merge(const ChannelSummary& other) {
     for (size_t i = 0; i < sums.size(); ++i) {
         extents[i].merge(other.extents[i]);
         sums[i] += other.sums[i];
+        squares[i] += other.squares[i];
         peaks[i] += other.peaks[i];
     }
 }
 
-std::vector<float> ChannelSummary::shares() const {
+std::vector<float> ChannelSummary::shares(const Extent& useful) const {
     Extent all{0, 0};
     for (const Extent& extent : extents) all.merge(extent);
+    all = {std::max(all.low, useful.low), std::min(all.high, useful.high)};
     // A side that is tiny beside the other, like SiLU's negative one, may grow at little cost.
     const float least = std::max((all.high - all.low) / 3, std::numeric_limits<float>::min());
     constexpr double usualRarity = 1.4; // the largest peak over the mean one, for a channel that is always busy
     std::vector<float> result;
     for (size_t i = 0; i < extents.size(); ++i) {
         const auto [low, high, nonFinite] = extents[i];
-        const double seen = std::max({high / std::max(all.high, least), -low / std::max(-all.low, least), 0.0F});
+        const double seen = std::max({std::min(high, all.high) / std::max(all.high, least),
+                                      -std::max(low, all.low) / std::max(-all.low, least), 0.0F});
         const double rarity = std::max(-low, high) * static_cast<double>(runs) / peaks[i];
         result.push_back(peaks[i] > 0 ? static_cast<float>(std::min(seen * std::max(rarity / usualRarity, 1.0), 1.0))
                                       : 1);

@@ -10,20 +10,21 @@
 
 namespace quantscope {
 
-/// The range and mean of each index along axis 1. It stays empty for a tensor of rank below 2.
+/// The range and moments of each channel. It stays empty for a tensor of rank below 2.
 struct ChannelSummary {
     std::vector<Extent> extents;
     std::vector<double> sums;
-    std::vector<double> peaks; ///< summed over runs
-    uint64_t count = 0;        ///< of values in each channel
+    std::vector<double> squares; ///< only where channels come last
+    std::vector<double> peaks;   ///< summed over runs
+    uint64_t count = 0;          ///< of values in each channel
     uint64_t runs = 0;
 
-    void add(const Tensor& values);
+    void add(const Tensor& values, bool channelsLast);
     void merge(const ChannelSummary& other);
 
     /// How much of the whole tensor's range each channel needs, from 0 to 1. One that peaks only now and then has
     /// shown less of its range, and is allowed more.
-    [[nodiscard]] std::vector<float> shares() const;
+    [[nodiscard]] std::vector<float> shares(const Extent& useful) const;
 };
 
 /// What samples showed of each activation. A tensor in a branch that no sample took has an empty histogram.

@@ -15,16 +15,14 @@ namespace {
 
 class QdqWriter {
 public:
-    QdqWriter(const GraphIndex& index, const Plan& plan, const Calibration& calibration, const Target& target,
-              std::vector<std::string>& notes)
-        : m_index(index),
-          m_plan(plan),
-          m_calibration(calibration),
-          m_weights(index, plan.recipe, calibration, target, notes) {
+    QdqWriter(const GraphIndex& index, const Plan& plan, const Calibration& calibration, const Target& target)
+        : m_index(index), m_plan(plan), m_calibration(calibration), m_weights(index, plan, calibration, target) {
         for (const auto& [name, tensor] : plan.placement.tensors) {
             if (tensor.activation != nullptr) m_activated[tensor.activation->input(0)] = name;
         }
     }
+
+    [[nodiscard]] const WeightWriter& weights() const { return m_weights; }
 
     void write(const Node& original, Node node, GraphBuilder& builder) {
         if (m_activated.contains(node.input(0))) return; // written with the node before it
@@ -33,7 +31,9 @@ public:
         const Scheme scheme = m_plan.recipe.schemeFor(node.name);
         const bool isProduct = isQuantizableProduct(m_index, original);
         const auto input = m_plan.placement.tensors.find(original.input(0));
-        if (isProduct && scheme.activations != ActivationFormat::Float) {
+        if (const std::span<const Affine> formats = m_plan.formatsByChannel(original); !formats.empty()) {
+            node.inputs[0] = roundByChannel(builder, node.input(0), formats);
+        } else if (isProduct && scheme.activations != ActivationFormat::Float) {
             roundOperands(node, scheme, builder);
         } else if (input != m_plan.placement.tensors.end() && input->second.isResult && !scheme.runsOnCodes()) {
             node.inputs[0] = shieldedFromFusion(builder, node.input(0));
@@ -131,20 +131,35 @@ private:
 
 } // namespace
 
+std::string describe(const std::vector<TuningStep>& steps) {
+    std::string text;
+    for (const auto& [name, gainDb, isKept] : steps) {
+        text += text.empty() ? fmt::format("{} {:.1f} dB", name, gainDb)
+                             : fmt::format(", {} {:+.1f} dB{}", name, gainDb, isKept ? "" : " (dropped)");
+    }
+    return text;
+}
+
 Quantized buildQdq(const Model& model, const GraphIndex& index, const Plan& plan, const Calibration& calibration,
                    const Target& target, const Progress& progress) {
-    // The codes of a very large model wait in temporary files, so that memory holds one tensor at a time.
-    const bool spills = model.fileBytes > uint64_t{1} << 30;
     Quantized result{model};
     blaming(model.file, "cannot quantize it", [&] {
-        QdqWriter writer(index, plan, calibration, target, result.notes);
+        QdqWriter writer(index, plan, calibration, target);
         NameSource names(model.graph);
         size_t done = 0;
         result.model.graph = rewritten(model.graph, names, [&](const Node& original, Node node, GraphBuilder& builder) {
             progress.report("Quantizing", done++, index.nodes().size());
-            builder.spillLargeConstants(spills);
+            builder.spillLargeConstants(model.isVeryLarge());
             writer.write(original, std::move(node), builder);
         });
+        if (const auto& widened = writer.weights().widened(); !widened.empty()) {
+            int64_t channels = 0;
+            for (const auto& [layer, count] : widened) channels += count;
+            result.notes.push_back(
+                fmt::format("The weight scale of {} channels of '{}'{} was widened so that their bias fits in 32 bits.",
+                            channels, widened.begin()->first,
+                            widened.size() > 1 ? fmt::format(" and {} other layers", widened.size() - 1) : ""));
+        }
     });
     if (!plan.unreached.empty())
         result.notes.push_back(fmt::format("The activations of {} layers stay float, because no sample reaches them.",

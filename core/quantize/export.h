@@ -6,9 +6,18 @@
 
 namespace quantscope {
 
+/// What one step of tuning did to the score. The first step is the untuned model, and its gain is its score.
+struct TuningStep {
+    std::string name;
+    double gainDb;
+    bool isKept;
+};
+std::string describe(const std::vector<TuningStep>& steps);
+
 struct Quantized {
     Model model;
     std::vector<std::string> notes; ///< what was done that the recipe did not ask for
+    std::vector<TuningStep> tuning;
 };
 
 /// The model with QuantizeLinear and DequantizeLinear pairs as the plan lays them out, in the patterns that ONNX

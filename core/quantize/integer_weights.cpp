@@ -1,7 +1,10 @@
 #include "core/quantize/integer_weights.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <atomic>
+#include <utility>
 
 #include "core/base/parallel.h"
 #include "core/kernels/codes.h"
@@ -90,6 +93,37 @@ std::vector<WeightPair> pairsOf(const FilterShape& shape, std::span<const Pairin
 
 std::vector<WeightPair> pairsToKeepSafe(const KernelChoice& layer, const Target& target) {
     return pairsOf(layer.shape, std::array{targetNamed("ort-avx2").pairing(layer), target.pairing(layer)});
+}
+
+std::vector<WeightPair> pairsToKeepSafe(const std::string& op, const FilterShape& shape, const Scheme& scheme,
+                                        const Target& target) {
+    // ONNX Runtime has no integer ConvTranspose, and runs a Conv with dynamic ranges in float.
+    const bool isDynamicProduct = scheme.activations == ActivationFormat::Dynamic && !op.starts_with("Conv");
+    if (scheme.pairRepair != PairRepair::Always ||
+        !(isDynamicProduct || (scheme.runsOnCodes() && op != "ConvTranspose")))
+        return {};
+    return pairsToKeepSafe({shape, true, scheme.weights == WeightFormat::Int8, false, op == "Conv"}, target);
+}
+
+Extent finiteExtent(const Tensor& constant, const std::string& name, const Node& layer) {
+    const Extent extent = extentOf(constant.values<const float>());
+    if (extent.nonFinite == 0) return extent;
+    throw std::runtime_error(
+        fmt::format("'{}' of the layer '{}' holds {} NaN or infinite values; repair it, or keep the layer in float",
+                    name, layer.name, extent.nonFinite));
+}
+
+std::vector<float> biasInInputSteps(const GraphIndex& index, const Node& product, int64_t channels,
+                                    const Affine& input) {
+    const Tensor* bias = index.constant(product.input(2));
+    if (bias == nullptr ||
+        !(bias->size() == 1 || (std::cmp_equal(bias->size(), channels) && bias->shape().back() == channels)))
+        return {};
+    finiteExtent(*bias, product.input(2), product);
+    std::vector<float> values = bias->toVector<float>();
+    values.resize(channels, values[0]);
+    for (float& value : values) value /= input.scale;
+    return values;
 }
 
 Affine roundSafely(std::span<const float> rows, int64_t depth, Affine format, std::span<const WeightPair> pairs,

@@ -7,7 +7,9 @@
 
 #include "core/base/tensor.h"
 #include "core/formats/affine.h"
+#include "core/kernels/statistics.h"
 #include "core/kernels/target.h"
+#include "core/model/graph_index.h"
 #include "core/quantize/recipe.h"
 
 namespace quantscope {
@@ -20,6 +22,17 @@ std::vector<WeightPair> pairsOf(const FilterShape& shape, std::span<const Pairin
 
 /// Those of ort-avx2, where any export may end up, and of the chosen target.
 std::vector<WeightPair> pairsToKeepSafe(const KernelChoice& layer, const Target& target);
+
+/// The same for a float product under this scheme; none if it will not run in integers, or is not to be repaired.
+std::vector<WeightPair> pairsToKeepSafe(const std::string& op, const FilterShape& shape, const Scheme& scheme,
+                                        const Target& target);
+
+/// Throws, naming both, if this constant of a layer holds a value that is not finite.
+Extent finiteExtent(const Tensor& constant, const std::string& name, const Node& layer);
+
+/// The bias as one value for each channel, if it is that, divided by the input's scale.
+std::vector<float> biasInInputSteps(const GraphIndex& index, const Node& product, int64_t channels,
+                                    const Affine& input);
 
 struct IntegerWeights {
     Tensor codes;                ///< int8 or uint8 rows

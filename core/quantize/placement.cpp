@@ -30,6 +30,12 @@ std::span<const std::string> resultsOf(const GraphIndex& index, const Node& node
     return (activation != nullptr ? *activation : node).outputs;
 }
 
+bool isDepthwise(const GraphIndex& index, const Node& node) {
+    const Tensor* weights = node.op == "Conv" ? index.constant(node.input(1)) : nullptr;
+    return weights != nullptr && weights->shape().size() > 2 && weights->shape()[1] == 1 &&
+           node.integer("group", 1) > 1;
+}
+
 /// The integer products, and the nodes that could run on codes with no quantizer beyond those of `reachable`, in order.
 std::vector<const Node*> reachedByCodes(const GraphIndex& index, const Recipe& recipe,
                                         const std::set<const Node*>& products, std::set<std::string> reachable) {
@@ -86,6 +92,13 @@ Placement::Placement(const GraphIndex& index, const Recipe& recipe) {
         const bool writesCodes =
             (node.op == "Conv" && scheme.convResults != ConvResults::Float) || std::ranges::any_of(results, isWanted);
         if (!writesCodes && !integerNodes.contains(&node)) continue;
+        if (!writesCodes && isDepthwise(index, node)) {
+            integerNodes.erase(&node);
+            roundingByChannel.insert(&node);
+            rounded.insert(node.input(0));
+            if (index.soleConsumer(node.input(0)) == &node) wanted.erase(node.input(0));
+            continue;
+        }
         integerNodes.insert(&node);
         for (const std::string& input : dataInputs(node)) {
             if (index.isFixed(input)) continue;

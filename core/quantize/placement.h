@@ -38,6 +38,10 @@ struct Placement {
 
     std::set<std::string> rounded; ///< operands with a fixed range, of products that do not run on codes
 
+    /// Depthwise convolutions with float results. Each channel of their input, which is in `rounded`, has its own
+    /// range.
+    std::set<const Node*> roundingByChannel;
+
     /// The tensors that need a range.
     [[nodiscard]] std::set<std::string> calibrated() const;
 };

@@ -4,6 +4,7 @@
 
 #include "core/base/parallel.h"
 #include "core/model/operators.h"
+#include "core/quantize/flat_ends.h"
 #include "core/quantize/ranges.h"
 
 namespace quantscope {
@@ -33,15 +34,24 @@ Recipe withoutUnreached(const GraphIndex& index, Recipe recipe, const Calibratio
 
 } // namespace
 
-Plan::Plan(const GraphIndex& index, const Recipe& recipe, const Calibration& calibration)
+Plan::Plan(const Model& model, const GraphIndex& index, const Recipe& recipe, const Calibration& calibration)
     : recipe(withoutUnreached(index, recipe, calibration, unreached)), placement(index, this->recipe) {
+    const TensorRanges ranges = usefulRanges(recordedFlatEnds(model), recordedFactors(model), calibration);
     std::vector<std::string> names;
     for (const auto& [name, tensor] : placement.tensors) {
         if (tensor.copyOf.empty()) names.push_back(name);
     }
     mapReduce(
         names.size(),
-        [&](size_t i) { return chooseFormat(calibration.tensors.at(names[i]), placement.tensors.at(names[i]).scheme); },
+        [&](size_t i) {
+            const QuantizedTensor& tensor = placement.tensors.at(names[i]);
+            const auto useful = ranges.find(names[i]);
+            const auto clamp = tensor.activation != nullptr ? clampOf(index, *tensor.activation) : std::nullopt;
+            return chooseFormat(calibration.tensors.at(names[i]), tensor.scheme,
+                                clamp                    ? Extent{clamp->first, clamp->second}
+                                : useful != ranges.end() ? useful->second
+                                                         : unlimited);
+        },
         [&](size_t i, const Affine& format) { formats[names[i]] = format; });
 
     const std::function<Affine(const std::string&)> resolve = [&](const std::string& name) {
@@ -53,6 +63,17 @@ Plan::Plan(const GraphIndex& index, const Recipe& recipe, const Calibration& cal
         return keepsFusion && joined.codes == formats.at(name).codes ? joined : formats.at(name);
     };
     for (const auto& [name, tensor] : placement.tensors) formats[name] = resolve(name);
+
+    for (const Node* conv : placement.roundingByChannel) {
+        const std::string& input = conv->input(0);
+        const auto seen = calibration.channels.find(input);
+        if (seen != calibration.channels.end() && std::ssize(seen->second.extents) == conv->integer("group", 1))
+            channelFormats[conv] = chooseFormats(seen->second, this->recipe.schemeFor(conv->name));
+    }
+}
+
+std::span<const Affine> Plan::formatsByChannel(const Node& node) const {
+    return channelFormats.contains(&node) ? std::span(channelFormats.at(&node)) : std::span<const Affine>();
 }
 
 bool Plan::enforces(const Affine& format, const GraphIndex& index, const Node& activation) {

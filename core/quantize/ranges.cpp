@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cmath>
+#include <numeric>
 
 namespace quantscope {
 namespace {
@@ -110,12 +111,30 @@ Affine search(const Extent& extent, const Scheme& scheme, int stepsPerOctave, co
     return formatFor(ends[0], ends[1], scheme);
 }
 
+/// After few values, new ones will often lie further out than any that was seen. Taking each tail as exponential, this
+/// moves its end out to where less clipping no longer pays for coarser steps.
+Extent withMargins(const Histogram& histogram, Extent range) {
+    const auto count = static_cast<double>(std::reduce(histogram.counts().begin(), histogram.counts().end()));
+    const double tail = std::min(16.0, count / 4);
+    const Extent inner = histogram.withoutTails(tail / count);
+    const double width = std::max(range.high, 0.0F) - std::min(range.low, 0.0F);
+    const auto margin = [&](double tailLength) {
+        const double decay = tailLength / std::log(tail + 2);
+        const double worth = 12 * 255 * 255 * decay / (count * width);
+        return static_cast<float>(worth > 1 ? std::min(decay * std::log(worth), width / 2) : 0);
+    };
+    if (range.low < 0) range.low -= margin(inner.low - range.low);
+    if (range.high > 0) range.high += margin(range.high - inner.high);
+    return range;
+}
+
 } // namespace
 
-Affine chooseFormat(const Histogram& histogram, const Scheme& scheme) {
+Affine chooseFormat(const Histogram& histogram, const Scheme& scheme, const Extent& useful) {
     // Sixteen bits have room for any outlier, and more codes than the histogram has bins.
+    const float room = scheme.calibration == CalibrationMethod::Auto ? 2 : 1;
     if (scheme.activations == ActivationFormat::Int16)
-        return formatFor(histogram.extent().low, histogram.extent().high, scheme);
+        return formatFor(room * histogram.extent().low, room * histogram.extent().high, scheme);
     if (scheme.calibration == CalibrationMethod::Mse) {
         const Moments moments(histogram);
         return search(histogram.extent(), scheme, 32,
@@ -128,7 +147,17 @@ Affine chooseFormat(const Histogram& histogram, const Scheme& scheme) {
     const Extent range = scheme.calibration == CalibrationMethod::MinMax
                              ? histogram.extent()
                              : histogram.withoutTails((100 - scheme.percentile) / 200);
-    return formatFor(range.low, range.high, scheme);
+    if (scheme.calibration != CalibrationMethod::Auto) return formatFor(range.low, range.high, scheme);
+    const Extent wide = withMargins(histogram, range);
+    return formatFor(std::min(std::max(wide.low, useful.low), 0.0F), std::max(std::min(wide.high, useful.high), 0.0F),
+                     scheme);
+}
+
+std::vector<Affine> chooseFormats(const ChannelSummary& seen, const Scheme& scheme) {
+    std::vector<Affine> formats;
+    for (const Extent& extent : seen.extents)
+        formats.push_back(extent.isEmpty() ? formatFor(0, 0, scheme) : formatFor(extent.low, extent.high, scheme));
+    return formats;
 }
 
 } // namespace quantscope

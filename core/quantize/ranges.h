@@ -1,12 +1,18 @@
 #pragma once
 
 #include "core/formats/affine.h"
-#include "core/kernels/histogram.h"
+#include "core/quantize/calibration.h"
 #include "core/quantize/recipe.h"
 
 namespace quantscope {
 
+inline constexpr Extent unlimited{-INFINITY, INFINITY};
+
 /// The format that a scheme gives to an activation with this histogram, which must have seen a finite value.
-Affine chooseFormat(const Histogram& histogram, const Scheme& scheme);
+/// Automatic calibration spends no codes outside `useful`.
+Affine chooseFormat(const Histogram& histogram, const Scheme& scheme, const Extent& useful = unlimited);
+
+/// One for each channel.
+std::vector<Affine> chooseFormats(const ChannelSummary& seen, const Scheme& scheme);
 
 } // namespace quantscope

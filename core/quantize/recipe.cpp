@@ -104,7 +104,7 @@ const std::vector<Setting>& allSettings() {
         choice("conv-results",
                "round a Conv's result before an activation such as SiLU, as integer kernels need, or leave it float",
                &Scheme::convResults, {"auto", "codes", "float"}),
-        choice("tune", "equalise channels and correct biases of 8-bit layers, where that helps", &Scheme::tuning,
+        choice("tune", "rescale channels and refit weights to the data, where that helps", &Scheme::tuning,
                {"none", "standard"}),
     };
     return settings;

@@ -34,8 +34,8 @@ Recipe withSafeHead(Recipe recipe, const Model& model) {
     if (weights == nullptr || std::ranges::any_of(recipe.rules, setsHead)) return recipe;
 
     for (const Node* node : index.nodes()) {
-        if (node == head ||
-            (isEmbedding(index, *node) && storedWeights(index, node->input(0))->size() == weights->size()))
+        const size_t table = isEmbedding(index, *node) ? storedWeights(index, node->input(0))->size() : 0;
+        if (node == head || table == weights->size() || (table > 0 && table < weights->size() / 10))
             recipe.rules.insert(recipe.rules.begin(), {node->name, {{"weights", "int8"}, {"activations", "float"}}});
     }
     return recipe;

@@ -3,12 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cstring>
 #include <utility>
 
 #include "core/kernels/codes.h"
 #include "core/kernels/statistics.h"
-#include "core/kernels/transpose.h"
 #include "core/model/decode.h"
 #include "core/model/operators.h"
 #include "core/quantize/block_writer.h"
@@ -16,28 +14,6 @@
 
 namespace quantscope {
 namespace {
-
-Extent finiteExtent(const Tensor& constant, const std::string& name, const Node& layer) {
-    const Extent extent = extentOf(constant.values<const float>());
-    if (extent.nonFinite == 0) return extent;
-    throw std::runtime_error(
-        fmt::format("'{}' of the layer '{}' holds {} NaN or infinite values; repair it, or keep the layer in float",
-                    name, layer.name, extent.nonFinite));
-}
-
-/// The bias as one value for each channel, if it is that, divided by the input's scale.
-std::vector<float> biasInInputSteps(const GraphIndex& index, const Node& product, int64_t channels,
-                                    const Affine& input) {
-    const Tensor* bias = index.constant(product.input(2));
-    if (bias == nullptr ||
-        !(bias->size() == 1 || (std::cmp_equal(bias->size(), channels) && bias->shape().back() == channels)))
-        return {};
-    finiteExtent(*bias, product.input(2), product);
-    std::vector<float> values = bias->toVector<float>();
-    values.resize(channels, values[0]);
-    for (float& value : values) value /= input.scale;
-    return values;
-}
 
 std::string dequantizer(GraphBuilder& builder, const std::string& name, const Tensor& codes,
                         const std::vector<Affine>& formats, int64_t axis) {
@@ -53,8 +29,8 @@ std::string integerBias(GraphBuilder& builder, const std::string& name, const st
     std::vector<int32_t> codes(inInputSteps.size());
     std::vector<float> scales(weights.size());
     for (int64_t channel = 0; channel < std::ssize(codes); ++channel) {
-        codes[channel] = static_cast<int32_t>(
-            std::llrint(static_cast<double>(inInputSteps[channel]) / forChannel(weights, channel).scale));
+        const double code = static_cast<double>(inInputSteps[channel]) / forChannel(weights, channel).scale;
+        codes[channel] = static_cast<int32_t>(std::llrint(std::clamp(code, -0x1.4p30, 0x1.4p30)));
     }
     std::ranges::transform(weights, scales.begin(), [&](const Affine& format) { return inputScale * format.scale; });
     const Shape shape{std::ssize(codes)};
@@ -85,27 +61,15 @@ void correctBiases(std::vector<float>& inInputSteps, const Tensor& rows, const F
     }
 }
 
-bool areEqual(const Tensor& first, const Tensor& second) {
-    return first.type() == second.type() && first.shape() == second.shape() &&
-           std::memcmp(first.values<const char>().data(), second.values<const char>().data(), first.byteSize()) == 0;
-}
-
 } // namespace
 
-WeightWriter::WeightWriter(const GraphIndex& index, const Recipe& recipe, const Calibration& calibration,
-                           const Target& target, std::vector<std::string>& notes)
-    : m_index(index), m_recipe(recipe), m_calibration(calibration), m_target(target), m_notes(notes) {
-    for (const Node* gather : index.nodes()) {
-        if (!isEmbedding(index, *gather)) continue;
-        const Tensor& table = *storedWeights(index, gather->input(0));
-        for (const Node* product : index.nodes()) {
-            const Tensor* weights =
-                product->op == "MatMul" || product->op == "Gemm" ? storedWeights(index, product->input(1)) : nullptr;
-            if (weights == nullptr || weights->shape().size() != 2 || weights->size() != table.size()) continue;
-            if (areEqual(*weights, table) || areEqual(transposed(toFloat32(*weights)), toFloat32(table)))
-                m_tiedProducts[gather->input(0)] = product;
-        }
-    }
+WeightWriter::WeightWriter(const GraphIndex& index, const Plan& plan, const Calibration& calibration,
+                           const Target& target)
+    : m_index(index), m_plan(plan), m_calibration(calibration), m_target(target), m_tiedProducts(tiedProducts(index)) {}
+
+const FittedWeights* WeightWriter::fittedTo(const Node& layer) const {
+    const auto fitted = m_plan.fitted.find(layer.name);
+    return fitted != m_plan.fitted.end() ? &fitted->second : nullptr;
 }
 
 bool WeightWriter::isPackable(const std::string& table, const Scheme& scheme) const {
@@ -120,7 +84,7 @@ bool WeightWriter::isPackable(const std::string& table, const Scheme& scheme) co
 }
 
 void WeightWriter::rewriteProduct(Node& product, const std::optional<Affine>& input, GraphBuilder& builder) {
-    const Scheme scheme = m_recipe.schemeFor(product.name);
+    const Scheme scheme = m_plan.recipe.schemeFor(product.name);
     if (scheme.weights == WeightFormat::Float) return;
     // Integer kernels take their first operand in an activation's format, even where it is the constant one.
     if (const Tensor* first = m_index.constant(product.input(0)); first != nullptr && scheme.hasIntegerWeights()) {
@@ -138,18 +102,19 @@ void WeightWriter::rewriteProduct(Node& product, const std::optional<Affine>& in
         std::ranges::find_if(m_tiedProducts, [&](const auto& entry) { return entry.second->name == product.name; });
     const bool mayPack = tie == m_tiedProducts.end() || isPackable(tie->first, scheme);
     scheme.hasIntegerWeights() ? writeIntegers(product, toFloat32(*weights), scheme, input, builder)
-                               : writeBlocks(product, 1, *weights, scheme, mayPack, builder);
+                               : writeBlocks(product, *weights, fittedTo(product), scheme, mayPack, builder);
     weights->evict();
 }
 
 void WeightWriter::rewriteTable(Node& gather, GraphBuilder& builder) {
-    const Scheme scheme = m_recipe.schemeFor(gather.name);
+    const Scheme scheme = m_plan.recipe.schemeFor(gather.name);
     if (scheme.weights == WeightFormat::Float) return;
     const Tensor& table = *storedWeights(m_index, gather.input(0));
     const auto tie = m_tiedProducts.find(gather.input(0));
     const bool packs = isPackable(gather.input(0), scheme);
-    if (packs || tie == m_tiedProducts.end() || !(m_recipe.schemeFor(tie->second->name) == scheme)) {
-        writeBlocks(gather, 0, table, scheme, packs, builder);
+    const bool shares = tie != m_tiedProducts.end() && m_plan.recipe.schemeFor(tie->second->name) == scheme;
+    if (packs || !shares) {
+        writeBlocks(gather, table, shares ? fittedTo(*tie->second) : nullptr, scheme, packs, builder);
         return table.evict();
     }
 
@@ -168,39 +133,35 @@ void WeightWriter::writeIntegers(Node& product, const Tensor& weights, const Sch
     finiteExtent(weights, product.input(1), product);
     const WeightLayout layout(product, product.op, weights.shape());
     const FilterShape& shape = layout.filters();
-    const Tensor rows = layout.toRows(weights);
+    const FittedWeights* fitted = fittedTo(product);
+    const Tensor rows = fitted != nullptr ? Tensor() : layout.toRows(weights);
     const std::string inputName = product.input(0);
     // The channels of a grouped ConvTranspose are not one axis of its weights, so its bias stays float.
     const bool hasIntegerBias = input && (product.op != "ConvTranspose" || product.integer("group", 1) == 1);
     std::vector<float> biases =
         hasIntegerBias ? biasInInputSteps(m_index, product, shape.outChannels, *input) : std::vector<float>();
 
-    // ONNX Runtime has no integer ConvTranspose, and runs a Conv with dynamic ranges in float.
-    const bool isDynamicProduct = scheme.activations == ActivationFormat::Dynamic && !product.op.starts_with("Conv");
-    const bool repairs = scheme.pairRepair == PairRepair::Always &&
-                         (isDynamicProduct || (scheme.runsOnCodes() && product.op != "ConvTranspose"));
-    const KernelChoice choice{shape, true, scheme.weights == WeightFormat::Int8, false, product.op == "Conv"};
     Scheme storable = scheme;
     if (product.op == "MatMul" && weights.shape().size() > 2)
         storable.granularity = Granularity::Tensor; // all that ONNX Runtime runs
-    const IntegerWeights result = quantizeWeights(
-        rows, shape, storable, biases, repairs ? pairsToKeepSafe(choice, m_target) : std::vector<WeightPair>());
-    if (result.widenedForBias > 0) {
-        m_notes.push_back(
-            fmt::format("The weight scale of {} channels of '{}' was widened so that their bias fits in 32 bits.",
-                        result.widenedForBias, product.name));
-    }
+    const IntegerWeights result =
+        fitted != nullptr
+            ? fitted->integers
+            : quantizeWeights(rows, shape, storable, biases, pairsToKeepSafe(product.op, shape, scheme, m_target));
+    if (result.widenedForBias > 0) m_widened[product.name] = result.widenedForBias;
     product.inputs[1] =
         dequantizer(builder, product.input(1), layout.fromRows(result.codes), result.formats, layout.channelAxis());
     if (biases.empty() || !input) return;
     const auto seen = m_calibration.channels.find(inputName);
-    if (seen != m_calibration.channels.end() && product.op != "ConvTranspose" && product.integer("transA", 0) == 0)
+    if (rows && seen != m_calibration.channels.end() && product.op != "ConvTranspose" &&
+        product.integer("transA", 0) == 0)
         correctBiases(biases, rows, shape, result, seen->second, input->scale);
     product.inputs[2] = integerBias(builder, product.input(2), biases, result.formats, input->scale);
 }
 
-void WeightWriter::writeBlocks(Node& layer, size_t slot, const Tensor& weights, const Scheme& scheme, bool mayPack,
-                               GraphBuilder& builder) const {
+void WeightWriter::writeBlocks(Node& layer, const Tensor& weights, const FittedWeights* fitted, const Scheme& scheme,
+                               bool mayPack, GraphBuilder& builder) const {
+    const size_t slot = layer.op == "Gather" ? 0 : 1;
     const WeightLayout layout(layer, layer.op, weights.shape());
     const BlockSpec spec = scheme.weightBlocks();
     if (scheme.form == Form::TensorRt && spec.blockSize > 0 && layout.filters().depth() % spec.blockSize != 0) {
@@ -209,6 +170,7 @@ void WeightWriter::writeBlocks(Node& layer, size_t slot, const Tensor& weights, 
                         spec.blockSize, layer.name, layout.filters().depth()));
     }
     const auto quantized = [&] {
+        if (fitted != nullptr) return fitted->blocks;
         try {
             return quantizeBlocks(layout.toRows(toFloat32(weights)), spec);
         } catch (const std::runtime_error&) {

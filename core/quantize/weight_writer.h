@@ -4,9 +4,8 @@
 
 #include "core/kernels/target.h"
 #include "core/model/graph_builder.h"
-#include "core/model/graph_index.h"
-#include "core/quantize/calibration.h"
-#include "core/quantize/recipe.h"
+#include "core/model/tied_weights.h"
+#include "core/quantize/plan.h"
 
 namespace quantscope {
 
@@ -15,8 +14,7 @@ namespace quantscope {
 class WeightWriter {
 public:
     /// Where the calibration has channel means, biases are corrected for the mean error of the rounded weights.
-    WeightWriter(const GraphIndex& index, const Recipe& recipe, const Calibration& calibration, const Target& target,
-                 std::vector<std::string>& notes);
+    WeightWriter(const GraphIndex& index, const Plan& plan, const Calibration& calibration, const Target& target);
 
     /// `input` is the format of the product's first operand, where that is 8-bit codes with a fixed range. The
     /// product may become another operator, or the Add of its bias after one.
@@ -25,24 +23,26 @@ public:
     /// For a Gather from an embedding table.
     void rewriteTable(Node& gather, GraphBuilder& builder);
 
+    /// By layer, the channels whose weight scale was widened so that their bias fits in 32 bits.
+    [[nodiscard]] const std::map<std::string, int64_t>& widened() const { return m_widened; }
+
 private:
+    [[nodiscard]] const FittedWeights* fittedTo(const Node& layer) const;
+
     /// Whether ONNX Runtime can look this table up packed, in the bytes that a product tied to it would read.
     [[nodiscard]] bool isPackable(const std::string& table, const Scheme& scheme) const;
 
     void writeIntegers(Node& product, const Tensor& weights, const Scheme& scheme, const std::optional<Affine>& input,
                        GraphBuilder& builder);
-    void writeBlocks(Node& layer, size_t slot, const Tensor& weights, const Scheme& scheme, bool mayPack,
-                     GraphBuilder& builder) const;
+    void writeBlocks(Node& layer, const Tensor& weights, const FittedWeights* fitted, const Scheme& scheme,
+                     bool mayPack, GraphBuilder& builder) const;
 
     const GraphIndex& m_index;
-    const Recipe& m_recipe;
+    const Plan& m_plan;
     const Calibration& m_calibration;
     const Target& m_target;
-    std::vector<std::string>& m_notes;
-
-    /// For a table that a product also multiplies by, perhaps transposed: that product. Both then store the same
-    /// bytes, which the file holds once.
-    std::map<std::string, const Node*> m_tiedProducts;
+    std::map<std::string, int64_t> m_widened;
+    TiedProducts m_tiedProducts; ///< Each stores the same bytes as its table, which the file holds once.
 };
 
 } // namespace quantscope

@@ -6,5 +6,6 @@ channels:
 dependencies:
   - libhwy 1.4.*
   - libonnx 1.22.*
+  - libopenblas 0.3.* *pthreads*
   - onnxruntime-cpp ==1.24.2 *cpu
   - tbb-devel 2023.*

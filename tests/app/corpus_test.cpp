@@ -1,7 +1,5 @@
 // Real models, which lie outside the project.
 
-#include <QStandardPaths>
-
 #include "app/input/request.h"
 #include "core/model/onnx_file.h"
 #include "tests/support/support.h"
@@ -81,13 +79,13 @@ private slots:
     }
 
     void mobileNetV2EqualsOnnxRuntimeOnAvx2() {
-        const QString valgrind = QStandardPaths::findExecutable("valgrind");
-        if (valgrind.isEmpty()) QSKIP("valgrind is not installed");
+        const Path valgrind = valgrindProgram();
+        if (valgrind.empty()) QSKIP("valgrind is not installed, or cannot run this build");
         const Request request = corpusRequest("mobilenet_v2_int8_qoperator", "imagenet", {"imagenet"}, 1);
         const Path data =
             m_folder.save("photo.npz", {{"input", openData(request.data, loadModel(request.model)).read(0)[0]}});
-        QCOMPARE(runProgram(valgrind.toStdString(), {"--tool=none", "-q", Path(BINARY_FOLDER) / "stock_runtime",
-                                                     request.model, data, m_folder / "stock.npz"})
+        QCOMPARE(runProgram(valgrind, {"--tool=none", "-q", Path(BINARY_FOLDER) / "stock_runtime", request.model, data,
+                                       m_folder / "stock.npz"})
                      .status,
                  0);
         const auto ours = [&](const char* target) {

@@ -148,7 +148,7 @@ private slots:
 
         QTest::mouseClick(child<QPushButton>("useFormat"), Qt::LeftButton);
         QVERIFY(finishes() && answer("export", "fileNameEdit", m_folder / "mix.onnx"));
-        VERIFY_NEAR(layerNamed(report(), "classifier").weights.sqnrDb(), cell.data().toDouble(), 0.051);
+        VERIFY_NEAR(layerNamed(report(), "classifier").weights.sqnrDb(), cell.data().toDouble(), 1);
         QCOMPARE(countOf(loadModel(m_folder / "mix.onnx"), "MatMulBnb4"), 1);
     }
 

@@ -54,7 +54,8 @@ private slots:
             for (size_t i = 0; i < blockFormats.size(); ++i) {
                 Model file;
                 const Report report = exportAndMeasure(
-                    study, {{"weights", std::string(blockFormats[i].name)}, {"activations", "float"}}, &file);
+                    study, {{"weights", std::string(blockFormats[i].name)}, {"activations", "float"}, {"tune", "none"}},
+                    &file);
                 VERIFY_NEAR(report.outputs[0].error.sqnrDb(), stockSqnr(model, file, dataFor(model)), 0.01);
                 VERIFY_ABOVE(report.outputs[0].error.sqnrDb(), 10);
                 for (const LayerComparison& layer : survey.layers)

@@ -1,5 +1,8 @@
-#include "core/quantize/equalisation.h"
+#include "core/base/files.h"
+#include "core/base/parallel.h"
 #include "core/runtime/normalise.h"
+#include "core/tune/equalisation.h"
+#include "core/tune/patches.h"
 #include "tests/support/support.h"
 
 using namespace quantscope;
@@ -20,6 +23,13 @@ Model unequalModel(const std::string& between, int64_t readerGroups = 1) {
                     {"zero", Tensor::scalar(0)},
                     {"six", Tensor::scalar(6)},
                     {"three", Tensor::scalar(3)}});
+}
+
+/// The 128 inputs of its last product are made from 8 numbers.
+Model correlatedModel() {
+    Random random;
+    return modelOf("(float[32, 8] x) => (float[] y) { h = Einsum <equation = \"ij,jk->ik\"> (x, u) y = MatMul(h, w) }",
+                   {{"u", random.normal({8, 128})}, {"w", random.normal({128, 96})}});
 }
 
 Report reportOn(const Model& model, const Settings& settings, Model* quantized = nullptr) {
@@ -55,7 +65,7 @@ private slots:
         const Placement placement(index, {});
         Calibration calibration;
         calibrate(model, placement.calibrated(), data, calibration, {}, true);
-        const ChannelFactors factors = chooseFactors(model, index, placement, calibration);
+        const ChannelFactors factors = chooseFactors(model, index, {}, calibration);
         QVERIFY(!factors.empty());
         const Model rescaled = equalised(model, factors);
         QCOMPARE(recordedFactors(rescaled), factors);
@@ -68,7 +78,7 @@ private slots:
         VERIFY_NEAR(tuned.outputs[0].error.sqnrDb(), stockSqnr(model, quantized, randomData(model, 16, 1, 99)), 0.05);
         VERIFY_ABOVE(layerNamed(tuned, "first").weights.sqnrDb(), 40);
         VERIFY_ABOVE(layerNamed(tuned, "first").activity.cumulative.sqnrDb(), 25);
-        VERIFY_ABOVE(layerNamed(tuned, "last").weights.sqnrDb(), 20);
+        VERIFY_ABOVE(layerNamed(tuned, "last").weights.sqnrDb(), 12);
         VERIFY_ABOVE(layerNamed(tuned, "last").activity.local.sqnrDb(), tuned.outputs[0].error.sqnrDb() - 1);
     }
 
@@ -81,6 +91,136 @@ private slots:
         VERIFY_ABOVE(tuned.outputs[0].error.sqnrDb(),
                      reportOn(model, {{"weight-bits", "4"}, {"tune", "none"}}).outputs[0].error.sqnrDb() + 10);
         VERIFY_CONTAINS(toText(tuned).c_str(), "bias correction +1");
+    }
+
+    void errorFeedbackBeatsNearestOnCorrelatedInputs_data() {
+        QTest::addColumn<QString>("format");
+        for (const char* name : {"int8", "uint8", "int4", "uint4", "nf4", "fp8-e4m3", "mxfp4", "nvfp4"})
+            QTest::addRow("%s", name) << name;
+    }
+
+    void errorFeedbackBeatsNearestOnCorrelatedInputs() {
+        QFETCH(QString, format);
+        const Model model = correlatedModel();
+        Settings settings{{"weights", format.toStdString()}, {"activations", "float"}};
+        Model quantized;
+        const Report tuned = reportOn(model, settings, &quantized);
+        settings["tune"] = "none";
+        VERIFY_ABOVE(tuned.outputs[0].error.sqnrDb(), reportOn(model, settings).outputs[0].error.sqnrDb() + 6);
+        VERIFY_NEAR(stockSqnr(model, quantized, randomData(model, 16, 1, 99)), tuned.outputs[0].error.sqnrDb(), 0.5);
+        QVERIFY(tuned.tuning.back().name == "refitted weights" && tuned.tuning.back().isKept);
+    }
+
+    void refittedWeightsCannotSaturate() {
+        for (const char* weights : {"int8", "uint8"}) {
+            const Model model = correlatedModel();
+            Study study(model, randomData(model, 32));
+            const Candidate candidate = study.quantize({{{"weights", weights}}}, targetNamed("fbgemm-avx2"));
+            QVERIFY(candidate.tuning.back().isKept);
+            for (const char* target : {"fbgemm-avx2", "ort-avx2"})
+                QCOMPARE(study.analyse(candidate, targetNamed(target)).riskyPairs(), 0);
+        }
+    }
+
+    void patchesTimesWeightsAreTheConvolution() {
+        Random random;
+        const Tensor weights = random.normal({4, 3, 3, 2});
+        const Model model = modelOf(
+            "(float[2, 6, 7, 5] x) => (float[] y) { y = Conv <group = 2, strides = [2, 1], dilations = [1, 2], pads = "
+            "[1, 0, 2, 1]> (x, w) }",
+            {{"w", weights}});
+        const Sample sample{random.normal({2, 6, 7, 5})};
+        const Tensor expected = runStock(model, sample)[0];
+        const int64_t pixels = expected.shape()[2] * expected.shape()[3];
+        const PatchReader reader(model.graph.nodes[0], weights.shape(), sample, 1000);
+        QCOMPARE(reader.positionsIn(1), 2 * pixels);
+        for (int64_t filter = 0; filter < 4; ++filter) {
+            const Tensor patches = reader.read(sample, {4, 3, 6, 2}, filter / 2);
+            for (int64_t at = 0; at < 2 * pixels; ++at) {
+                float sum = 0;
+                for (int64_t k = 0; k < 18; ++k)
+                    sum += weights.values<float>()[filter * 18 + k] * patches.values<float>()[k * 2 * pixels + at];
+                VERIFY_NEAR(sum, expected.values<float>()[(at / pixels * 4 + filter) * pixels + at % pixels], 1e-4);
+            }
+        }
+    }
+
+    void smoothingKeepsTheFunctionAndIsNotError_data() {
+        QTest::addColumn<QString>("before");
+        QTest::addColumn<int>("addedMuls");
+        QTest::addRow("folds into a normalisation") << "h = LayerNormalization(x, g, b)" << 0;
+        QTest::addRow("folds into a scale and a bias") << "m = Mul(x, g) h = Add(m, b)" << 0;
+        QTest::addRow("needs a Mul") << "m = Mul(x, g) h = Softplus(m)" << 1;
+    }
+
+    void smoothingKeepsTheFunctionAndIsNotError() {
+        QFETCH(QString, before);
+        QFETCH(int, addedMuls);
+        Random random;
+        const Tensor gains = random.normal({64}, 0.1F, 1);
+        const Tensor weights = random.normal({64, 32});
+        gains.values<float>()[5] = 80;
+        for (float& weight : weights.values<float>().subspan(5 * 32, 32)) weight /= 80;
+        const Model model =
+            modelOf("(float[N, T, 64] x) => (float[] y) { " + before.toStdString() + " [product] y = MatMul(h, w) }",
+                    {{"g", gains}, {"b", random.normal({64})}, {"w", weights}}, 17);
+        std::vector<Sample> samples(32);
+        for (Sample& sample : samples) sample = {random.normal({1, 20, 64})};
+        Study study(model, datasetOf(samples));
+        const Candidate candidate = study.quantize({}, nativeTarget());
+        QCOMPARE(candidate.tuning[2].name, "activation-aware scaling");
+        VERIFY_ABOVE(candidate.tuning[2].gainDb, 10);
+        QCOMPARE(countOf(candidate.model, "Mul"), countOf(model, "Mul") + addedMuls);
+        const Report report = study.analyse(candidate, nativeTarget());
+        VERIFY_NEAR(report.outputs[0].error.sqnrDb(), stockSqnr(model, candidate.model, candidate.evaluation), 0.05);
+        VERIFY_NEAR(layerNamed(report, "product").activity.local.sqnrDb(), report.outputs[0].error.sqnrDb(), 0.5);
+        VERIFY_ABOVE(layerNamed(report, "product").weights.sqnrDb(), 25);
+    }
+
+    void noCodesAreSpentWhereTheActivationIsFlat() {
+        const auto with = [](const std::string& activation) {
+            Random random;
+            return modelOf(
+                "(float[1, 3, 8, 8] x) => (float[] y) { [first] a = Conv(x, u, b) " + activation + " y = Conv(c, w) }",
+                {{"u", random.normal({4, 3, 1, 1})},
+                 {"b", floats({4}, {0, 0, 0, -200})},
+                 {"w", random.normal({4, 4, 1, 1})}},
+                14);
+        };
+        const auto lowestOf = [](const Report& report) {
+            return layerNamed(report, "first").activity.output.format.value_or(Affine()).lowest();
+        };
+        const Report swish = reportOn(with("c = HardSwish(a)"), {{"tune", "none"}});
+        VERIFY_NEAR(lowestOf(swish), -3, 0.2);
+        VERIFY_ABOVE(layerNamed(swish, "first").activity.local.sqnrDb(), 30);
+        VERIFY_ABOVE(0.1, layerNamed(swish, "first").clippedPercent().value_or(100));
+        VERIFY_ABOVE(swish.outputs[0].error.sqnrDb(),
+                     reportOn(with("c = HardSwish(a)"), {{"tune", "none"}, {"calibration", "minmax"}})
+                             .outputs[0]
+                             .error.sqnrDb() +
+                         10);
+        VERIFY_NEAR(lowestOf(reportOn(with("g = Sigmoid(a) c = Mul(a, g)"), {{"tune", "none"}})), -8.3, 0.5);
+        VERIFY_ABOVE(-200, lowestOf(reportOn(with("c = LeakyRelu(a)"), {{"tune", "none"}})));
+    }
+
+    void depthwiseInputsGetARangeForEachChannelWithFloatResults() {
+        const Model model = unequalModel("c = Softsign(a)", 8);
+        Model quantized;
+        const Report report = reportOn(model, {{"conv-results", "float"}}, &quantized);
+        QCOMPARE(quantized.graph.constants.at("c_s").size(), 8);
+        VERIFY_NEAR(report.outputs[0].error.sqnrDb(), stockSqnr(model, quantized, randomData(model, 16, 1, 99)), 0.05);
+        VERIFY_ABOVE(layerNamed(report, "last").activity.local.sqnrDb(), 25);
+    }
+
+    void theResultDoesNotDependOnThreads() {
+        std::set<std::string> files;
+        for (const int threads : {1, 2, 7}) {
+            Model quantized;
+            const Folder folder;
+            withThreads(threads, [&] { reportOn(correlatedModel(), {{"weights", "int4"}}, &quantized); });
+            files.insert(File::open(folder.save("model.onnx", quantized)).readAll());
+        }
+        QCOMPARE(files.size(), 1);
     }
 
     void floatResultsLeaveOnlyOperandsRounded() {

@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <QStandardPaths>
-
 #include "core/data/array_source.h"
 #include "core/model/onnx_file.h"
 #include "core/runtime/quantized_model.h"
@@ -146,8 +144,8 @@ private slots:
     }
 
     void clampedPairsEqualOnnxRuntimeOnAvx2() {
-        const QString valgrind = QStandardPaths::findExecutable("valgrind");
-        if (valgrind.isEmpty()) QSKIP("valgrind is not installed");
+        const Path valgrind = valgrindProgram();
+        if (valgrind.empty()) QSKIP("valgrind is not installed, or cannot run this build");
         const Folder folder;
         std::vector<std::string> arguments{"--tool=none", "-q", Path(BINARY_FOLDER) / "stock_runtime"};
         for (unsigned seed = 0; seed < caseCount; ++seed) {
@@ -157,7 +155,7 @@ private slots:
                              {folder.save(name + ".onnx", model), folder.save(name + ".npz", {{"x", input}}),
                               folder / (name + "_out.npz")});
         }
-        const Outcome outcome = runProgram(valgrind.toStdString(), arguments);
+        const Outcome outcome = runProgram(valgrind, arguments);
         QVERIFY2(outcome.status == 0, qPrintable(outcome.errors));
 
         uint64_t saturated = 0;

@@ -2,6 +2,7 @@
 
 #include <QDir>
 #include <QProcess>
+#include <QStandardPaths>
 #include <algorithm>
 
 #include "core/analysis/selftest.h"
@@ -152,6 +153,14 @@ Arrays readArrays(const Path& file) {
     Arrays arrays;
     for (const auto& [name, array] : openArrays(file)) arrays[name] = array.whole();
     return arrays;
+}
+
+Path valgrindProgram() {
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+    return {};
+#else
+    return QStandardPaths::findExecutable("valgrind").toStdString();
+#endif
 }
 
 Outcome runProgram(const Path& program, const std::vector<std::string>& arguments) {

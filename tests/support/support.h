@@ -87,6 +87,9 @@ inline Outcome run(const std::vector<std::string>& arguments) {
     return runProgram("quantscope", arguments);
 }
 
+/// Empty if it is not installed, or in a build with sanitizers, which it cannot run.
+Path valgrindProgram();
+
 inline Path sharedFile(const Path& name) {
     return Path(SHARED_FOLDER) / name;
 }

@@ -1,10 +1,11 @@
-#include "core/quantize/equalisation.h"
+#include "core/tune/equalisation.h"
 
 #include <algorithm>
 #include <numeric>
 
 #include "core/model/graph_builder.h"
 #include "core/model/operators.h"
+#include "core/quantize/ranges.h"
 
 namespace quantscope {
 namespace {
@@ -37,12 +38,13 @@ bool joins(const Node& node) {
 /// Which channels of which tensors must have the same factor.
 class ChannelSets {
 public:
-    ChannelSets(const Model& model, const GraphIndex& index, const Placement& placement) : m_index(index) {
+    ChannelSets(const Model& model, const GraphIndex& index, const Recipe& recipe, const Placement& placement)
+        : m_index(index), m_recipe(recipe) {
         for (const Node& node : model.graph.nodes) visit(node, placement.integerNodes.contains(&node));
         for (const Value& output : model.graph.outputs) m_undone.insert(output.name);
     }
 
-    ChannelFactors choose(const Placement& placement, const Calibration& calibration) {
+    ChannelFactors choose(const Placement& placement, const Calibration& calibration, const TensorRanges& flatEnds) {
         // A channel's share of its tensor's range, at its largest among the quantized tensors that it runs through.
         std::vector<float> shares(m_parents.size());
         for (const auto& [name, channels] : m_channels) {
@@ -50,7 +52,8 @@ public:
             if (tensor == placement.tensors.end() || !tensor->second.copyOf.empty() ||
                 m_channels.contains(tensor->second.joinedInto))
                 continue;
-            const std::vector<float> seen = calibration.channels.at(name).shares();
+            const std::vector<float> seen =
+                calibration.channels.at(name).shares(flatEnds.contains(name) ? flatEnds.at(name) : unlimited);
             for (size_t i = 0; i < channels.size(); ++i)
                 shares[rootOf(channels[i])] =
                     std::max(shares[rootOf(channels[i])], seen.size() == channels.size() ? seen[i] : 1);
@@ -96,7 +99,8 @@ private:
                 std::ranges::for_each(inner.inputs, std::bind_front(&ChannelSets::pin, this));
             });
         if (isRescalable(m_index, node)) {
-            if (!isInteger) return pin(node.input(0));
+            const Scheme scheme = m_recipe.schemeFor(node.name);
+            if (!scheme.hasIntegerWeights() && scheme.weights != WeightFormat::Float) return pin(node.input(0));
             if (isTracked(node.input(0)) && m_index.constant(node.input(1))->shape()[1] > 1)
                 m_mixed.insert(node.input(0));
             std::vector<size_t>& channels = m_channels[output];
@@ -149,6 +153,7 @@ private:
     }
 
     const GraphIndex& m_index;
+    const Recipe& m_recipe;
     std::vector<size_t> m_parents{fixed};
     std::map<std::string, std::vector<size_t>> m_channels;
     std::set<std::string> m_mixed;  ///< tensors that a Conv other than a depthwise one reads
@@ -157,9 +162,10 @@ private:
 
 } // namespace
 
-ChannelFactors chooseFactors(const Model& model, const GraphIndex& index, const Placement& placement,
+ChannelFactors chooseFactors(const Model& model, const GraphIndex& index, const Recipe& recipe,
                              const Calibration& calibration) {
-    return ChannelSets(model, index, placement).choose(placement, calibration);
+    const Placement placement(index, recipe);
+    return ChannelSets(model, index, recipe, placement).choose(placement, calibration, recordedFlatEnds(model));
 }
 
 Model equalised(const Model& model, const ChannelFactors& factors) {

@@ -9,8 +9,8 @@
 
 namespace quantscope {
 
-/// `calibration` must have channel summaries of the placement's tensors.
-ChannelFactors chooseFactors(const Model& model, const GraphIndex& index, const Placement& placement,
+/// `calibration` must have channel summaries of the tensors that the recipe quantizes.
+ChannelFactors chooseFactors(const Model& model, const GraphIndex& index, const Recipe& recipe,
                              const Calibration& calibration);
 
 /// The model with those factors applied and recorded. A reader that cannot absorb them gets a Mul before it.
