@@ -1,7 +1,18 @@
 # The kernels stand alone, without ONNX, so that benchmarks and other back ends can link just them.
-file(GLOB kernel_sources CONFIGURE_DEPENDS base/*.cpp formats/*.cpp kernels/*.cpp)
+file(GLOB kernel_sources CONFIGURE_DEPENDS base/*.cpp formats/*.cpp gpu/*.cpp kernels/*.cpp)
 add_library(quantscope_kernels STATIC ${kernel_sources})
 target_link_libraries(quantscope_kernels PUBLIC fmt::fmt hwy::hwy PRIVATE nlohmann_json::nlohmann_json TBB::tbb)
+
+# The shader is embedded, with and without packed dot products. Vulkan's loader is opened at run time, not linked.
+foreach(form plain packed)
+    add_custom_command(OUTPUT shaders/conv_${form}.inc
+        COMMAND Vulkan::glslc -Werror -mfmt=num -I${PROJECT_SOURCE_DIR} -DDOT_IS_${form}
+            ${CMAKE_CURRENT_SOURCE_DIR}/gpu/conv.comp -o shaders/conv_${form}.inc
+        DEPENDS gpu/conv.comp gpu/requantize.glsl)
+    target_sources(quantscope_kernels PRIVATE shaders/conv_${form}.inc)
+endforeach()
+set_source_files_properties(gpu/gpu.cpp PROPERTIES INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR}/shaders)
+target_link_libraries(quantscope_kernels PRIVATE Vulkan::Headers ${CMAKE_DL_LIBS})
 
 # These targets add no instruction that the kernels use, or have vectors of no fixed size.
 target_compile_definitions(quantscope_kernels PUBLIC

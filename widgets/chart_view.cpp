@@ -6,9 +6,12 @@
 #include <QFileDialog>
 #include <QMenu>
 #include <QMessageBox>
+#include <QPdfWriter>
+#include <QSvgGenerator>
 #include <QToolTip>
 #include <QVBoxLayout>
 #include <algorithm>
+#include <utility>
 
 #include "core/base/files.h"
 #include "widgets/text.h"
@@ -57,7 +60,8 @@ QCPRange padded(QVector<double> values, Scale scale, bool fromZero) {
 void addSeries(QCustomPlot* plot, const Series& series, int barIndex, int barCount, bool logarithmic) {
     QColor faint = series.colour;
     faint.setAlpha(130);
-    if (series.kind == Series::Kind::Bars) {
+    constexpr qsizetype mostBars = 600; // QCustomPlot draws each on its own, and more would be thinner than a pixel
+    if (series.kind == Series::Kind::Bars && series.x.size() <= mostBars) {
         const double width = 0.8 / barCount;
         QVector<double> x = series.x;
         for (double& value : x) value += (barIndex + 0.5) * width - 0.4;
@@ -76,19 +80,39 @@ void addSeries(QCustomPlot* plot, const Series& series, int barIndex, int barCou
     graph->setData(series.x, y, true);
     graph->setName(series.name);
     graph->setPen(QPen(series.colour, 1));
-    if (series.kind == Series::Kind::Line) {
-        if (series.x.size() < 300) graph->setScatterStyle({QCPScatterStyle::ssDisc, 5});
-        return;
+    graph->setAntialiased(series.x.size() < 300);
+    if (series.kind == Series::Kind::Dashes) return graph->setPen(QPen(series.colour, 1, Qt::DashLine));
+    if (series.kind == Series::Kind::Bars) return graph->setLineStyle(QCPGraph::lsImpulse);
+    if (series.kind == Series::Kind::Points) {
+        graph->setLineStyle(QCPGraph::lsNone);
+        graph->setAntialiasedScatters(graph->antialiased());
+        return graph->setScatterStyle({QCPScatterStyle::ssDisc, graph->antialiased() ? 6.0 : 3.0});
     }
+    if (series.kind == Series::Kind::Line) return graph->setScatterStyle({graph->antialiased() ? QCPScatterStyle::ssDisc : QCPScatterStyle::ssNone, 5});
     graph->setLineStyle(QCPGraph::lsStepLeft);
     graph->setAntialiased(false);
     if (series.kind == Series::Kind::Area) graph->setBrush(faint);
 }
 
-QCPItemStraightLine* addVerticalLine(QCustomPlot* plot, double x, const QPen& pen) {
-    auto* line = new QCPItemStraightLine(plot);
+void moveVerticalLine(QCPItemStraightLine* line, double x) {
     line->point1->setCoords(x, 1);
     line->point2->setCoords(x, 2);
+}
+
+/// Long names keep their ends, which tell files apart.
+QSharedPointer<QCPAxisTicker> namedTicks(const QStringList& names) {
+    constexpr int longest = 7;
+    const auto ticker = QSharedPointer<QCPAxisTickerText>::create();
+    for (int i = 0; i < names.size(); ++i) {
+        const QString name = names[i].contains('.') ? names[i].section('.', 0, -2) : names[i];
+        ticker->addTick(i + 1, name.size() > longest + 1 ? "…" + name.last(longest) : name);
+    }
+    return ticker;
+}
+
+QCPItemStraightLine* addVerticalLine(QCustomPlot* plot, double x, const QPen& pen) {
+    auto* line = new QCPItemStraightLine(plot);
+    moveVerticalLine(line, x);
     line->setPen(pen);
     return line;
 }
@@ -127,13 +151,44 @@ ChartView::ChartView(const char* name, QWidget* parent)
     m_plot->setInteractions(QCP::iRangeDrag | QCP::iRangeZoom);
     m_plot->axisRect()->setRangeDrag(Qt::Horizontal);
     m_plot->axisRect()->setRangeZoom(Qt::Horizontal);
-    connect(m_plot, &QCustomPlot::mouseDoubleClick, this, &ChartView::resetZoom);
-    connect(m_plot, &QCustomPlot::mouseMove, this, [this](const QMouseEvent* event) { showValuesAt(event->pos()); });
-    connect(m_plot, &QCustomPlot::mousePress, this, [this](const QMouseEvent* event) {
-        const int index = qRound(m_plot->xAxis->pixelToCoord(event->pos().x())) - 1;
-        if (event->button() == Qt::LeftButton && index >= 0 && index < m_chart.layers.size()) emit layerClicked(index);
-    });
+    m_plot->setFocusProxy(this);
+    setFocusPolicy(Qt::StrongFocus);
+    connectMouse();
     display({});
+}
+
+void ChartView::connectMouse() {
+    const auto valueAt = [this](const QMouseEvent* event) { return m_plot->xAxis->pixelToCoord(event->pos().x()); };
+    connect(m_plot, &QCustomPlot::mouseDoubleClick, this, &ChartView::resetZoom);
+    connect(m_plot, &QCustomPlot::mousePress, this, [=, this](const QMouseEvent* event) {
+        if (event->button() != Qt::LeftButton) return;
+        m_dragged = limitNear(event->pos());
+        m_plot->setInteraction(QCP::iRangeDrag, m_dragged < 0);
+        const int index = m_chart.layers.isEmpty() ? -1 : qRound(valueAt(event)) - 1;
+        if (index >= 0 && index < m_chart.layers.size()) emit layerClicked(index);
+    });
+    connect(m_plot, &QCustomPlot::mouseMove, this, [=, this](const QMouseEvent* event) {
+        m_plot->setCursor(m_dragged >= 0 || limitNear(event->pos()) >= 0 ? Qt::SizeHorCursor : Qt::ArrowCursor);
+        if (m_dragged < 0) return showValuesAt(event->pos());
+        moveVerticalLine(m_limits[m_dragged], valueAt(event));
+        replot();
+    });
+    connect(m_plot, &QCustomPlot::mouseRelease, this, [=, this](const QMouseEvent* event) {
+        const int limit = std::exchange(m_dragged, -1);
+        if (limit >= 0 && m_limits[limit]->point1->key() != m_chart.limits[limit]) emit limitMoved(limit, valueAt(event));
+    });
+}
+
+/// A limit at zero stays there, since a range always holds zero.
+int ChartView::limitNear(QPoint position) const {
+    for (int i = 0; m_chart.limitsMove && i < m_limits.size(); ++i) {
+        if (m_chart.limits[i] != 0 && std::abs(positionOf(m_chart.limits[i]).x() - position.x()) <= 6) return i;
+    }
+    return -1;
+}
+
+void ChartView::replot() {
+    if (isVisible()) m_plot->replot(QCustomPlot::rpQueuedReplot);
 }
 
 void ChartView::display(Chart chart) {
@@ -141,10 +196,13 @@ void ChartView::display(Chart chart) {
     setAccessibleName(m_chart.title);
     m_plot->clearPlottables();
     m_plot->clearItems();
+    m_limits.clear();
+    m_dragged = -1;
     m_plot->legend->simplify();
     m_title->setText(m_chart.title);
     setScale(m_plot->xAxis, m_chart.xScale, m_chart.xTitle);
     setScale(m_plot->yAxis, m_chart.yScale, m_chart.yTitle);
+    if (!m_chart.ticks.isEmpty()) m_plot->xAxis->setTicker(namedTicks(m_chart.ticks));
     m_plot->xAxis->setVisible(!m_chart.isEmpty());
     m_plot->yAxis->setVisible(!m_chart.isEmpty());
     m_plot->legend->setVisible(!m_chart.isEmpty());
@@ -156,7 +214,7 @@ void ChartView::display(Chart chart) {
     QColor ink = palette().color(QPalette::Text);
     ink.setAlpha(170);
     for (const double limit : m_chart.isEmpty() ? QVector<double>() : m_chart.limits)
-        addVerticalLine(m_plot, limit, QPen(ink, 1, Qt::DashLine));
+        m_limits << addVerticalLine(m_plot, limit, QPen(ink, m_chart.limitsMove ? 2 : 1, Qt::DashLine));
     if (m_chart.isEmpty()) {
         auto* reason = new QCPItemText(m_plot);
         reason->position->setType(QCPItemPosition::ptAxisRectRatio);
@@ -208,23 +266,22 @@ void ChartView::resetZoom() {
         x += series.x;
         y += series.y;
     }
-    const bool counts = !m_chart.series.isEmpty() && m_chart.series[0].kind != Series::Kind::Line;
+    const bool counts = !m_chart.series.isEmpty() && m_chart.series[0].kind >= Series::Kind::Bars;
     if (counts && m_chart.yScale == Scale::Logarithmic && !m_chart.layers.isEmpty()) y << 1;
     m_plot->xAxis->setRange(padded(x, m_chart.xScale, false));
     m_plot->yAxis->setRange(padded(y, m_chart.yScale, counts));
-    m_plot->replot(QCustomPlot::rpQueuedReplot);
+    replot();
 }
 
 void ChartView::markLayer(int index) {
     m_marked = index;
     m_mark->setVisible(index >= 0 && !m_chart.layers.isEmpty() && !m_chart.isEmpty());
-    m_mark->point1->setCoords(index + 1, 1);
-    m_mark->point2->setCoords(index + 1, 2);
-    m_plot->replot(QCustomPlot::rpQueuedReplot);
+    moveVerticalLine(m_mark, index + 1);
+    replot();
 }
 
-QPoint ChartView::positionOfLayer(int index) const {
-    return {qRound(m_plot->xAxis->coordToPixel(index + 1)), m_plot->axisRect()->center().y()};
+QPoint ChartView::positionOf(double x) const {
+    return {qRound(m_plot->xAxis->coordToPixel(x)), m_plot->axisRect()->center().y()};
 }
 
 void ChartView::showValuesAt(QPoint position) {
@@ -232,29 +289,52 @@ void ChartView::showValuesAt(QPoint position) {
     const double pointed = m_plot->xAxis->pixelToCoord(position.x());
     const bool isWhole = m_chart.xScale == Scale::Whole;
     const double x = isWhole ? std::round(pointed) : pointed;
-    QString text = m_chart.layers.value(static_cast<qsizetype>(x) - 1, QString::number(x, 'g', 4));
+    QString text = (m_chart.layers + m_chart.ticks).value(static_cast<qsizetype>(x) - 1, QString::number(x, 'g', 4));
     for (const Series& series : m_chart.series) {
         const qsizetype at = std::ranges::upper_bound(series.x, x) - series.x.begin() - 1;
-        if (at >= 0 && (isWhole ? series.x[at] == x : at + 1 < series.x.size()))
-            text += QString("\n%1: %2").arg(series.name).arg(series.y[at], 0, 'g', 4);
+        const auto isNear = [&](double value) { return std::abs(positionOf(value).x() - position.x()) <= 6; };
+        const qsizetype near = std::ranges::find_if(series.x, isNear) - series.x.begin();
+        const bool isBinned = series.kind >= Series::Kind::Area;
+        if (isWhole ? at >= 0 && series.x[at] == x : isBinned ? at >= 0 && at + 1 < series.x.size() : near < series.x.size())
+            text += QString("\n%1: %2").arg(series.name).arg(series.y[isWhole || isBinned ? at : near], 0, 'g', 4);
     }
     QToolTip::showText(m_plot->mapToGlobal(position), plainToolTip(text), m_plot);
 }
 
-QByteArray ChartView::toPng(QSize size) const {
+QByteArray ChartView::rendered(const std::string& kind, QSize size) const {
+    if (kind == "csv") return QByteArray::fromStdString(m_chart.toCsv());
     QByteArray bytes;
     QBuffer buffer(&bytes);
-    m_plot->toPixmap(size.width(), size.height(), 2).save(&buffer, "PNG");
+    buffer.open(QIODevice::WriteOnly);
+    const auto paintOn = [&](QPaintDevice& device) {
+        QCPPainter painter(&device);
+        painter.setMode(QCPPainter::pmVectorized);
+        m_plot->toPainter(&painter, size.width(), size.height());
+    };
+    if (kind == "svg") {
+        QSvgGenerator svg;
+        svg.setOutputDevice(&buffer);
+        svg.setViewBox(QRect({}, size));
+        svg.setResolution(logicalDpiY());
+        paintOn(svg);
+    } else if (kind == "pdf") {
+        QPdfWriter pdf(&buffer);
+        pdf.setResolution(logicalDpiY());
+        pdf.setPageSize(QPageSize(QSizeF(size) / logicalDpiY(), QPageSize::Inch, {}, QPageSize::ExactMatch));
+        pdf.setPageMargins({});
+        paintOn(pdf);
+    } else {
+        m_plot->toPixmap(size.width(), size.height(), 2).save(&buffer, "PNG");
+    }
     return bytes;
 }
 
-void ChartView::save() {
-    const Path file =
-        QFileDialog::getSaveFileName(this, tr("Save the plot"), "plot.png", tr("Picture or numbers (*.png *.csv)"))
-            .toStdString();
+void ChartView::save(const std::string& kind) {
+    QFileDialog dialog(this, tr("Save the plot"), "plot." + toQt(kind), "*." + toQt(kind));
+    dialog.setAcceptMode(QFileDialog::AcceptSave);
+    dialog.setDefaultSuffix(toQt(kind));
     try {
-        if (!file.empty())
-            replaceFile(file, extensionOf(file) == ".csv" ? m_chart.toCsv() : toPng(size()).toStdString());
+        if (dialog.exec() == QDialog::Accepted) replaceFile(dialog.selectedFiles()[0].toStdString(), rendered(kind, size()).toStdString());
     } catch (const InputError& error) {
         QMessageBox::warning(this, tr("Save the plot"), plainToolTip(error.what()));
     }
@@ -265,10 +345,31 @@ void ChartView::changeEvent(QEvent* event) {
     QWidget::changeEvent(event);
 }
 
+void ChartView::showEvent(QShowEvent* /*event*/) {
+    m_plot->setBufferDevicePixelRatio(devicePixelRatio());
+    replot();
+}
+
+void ChartView::keyPressEvent(QKeyEvent* event) {
+    QCPAxis* axis = m_plot->xAxis;
+    const int step = event->key() == Qt::Key_Right ? 1 : event->key() == Qt::Key_Left ? -1 : 0;
+    if (step != 0 && !m_chart.layers.isEmpty()) {
+        emit layerClicked(std::min<int>(m_marked + step, static_cast<int>(m_chart.layers.size()) - 1));
+    } else if (step != 0) {
+        const QRect area = m_plot->axisRect()->rect().translated(30 * step, 0);
+        axis->setRange(axis->pixelToCoord(area.left()), axis->pixelToCoord(area.left() + area.width()));
+    } else if (event->key() == Qt::Key_Plus || event->key() == Qt::Key_Minus) {
+        axis->scaleRange(event->key() == Qt::Key_Plus ? 0.8 : 1.25);
+    } else {
+        event->key() == Qt::Key_0 ? resetZoom() : QWidget::keyPressEvent(event);
+    }
+    replot();
+}
+
 void ChartView::contextMenuEvent(QContextMenuEvent* event) {
     QMenu menu;
     menu.addAction(tr("Reset zoom"), this, &ChartView::resetZoom);
-    menu.addAction(tr("Save as PNG or CSV…"), this, &ChartView::save);
+    for (const char* kind : {"png", "svg", "pdf", "csv"}) menu.addAction(tr("Save as %1…").arg(QString(kind).toUpper()), this, [this, kind] { save(kind); });
     menu.exec(event->globalPos());
 }
 

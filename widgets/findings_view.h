@@ -21,6 +21,9 @@ signals:
     void layerRequested(const std::string& name);
     void ruleRequested(const quantscope::LayerRule& rule);
 
+protected:
+    void changeEvent(QEvent* event) override;
+
 private:
     std::shared_ptr<const Report> m_report;
 };

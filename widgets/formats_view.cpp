@@ -10,6 +10,7 @@
 #include "widgets/heat_map.h"
 #include "widgets/layout.h"
 #include "widgets/text.h"
+#include "widgets/layer_charts.h"
 
 namespace quantscope {
 
@@ -29,8 +30,8 @@ FormatsView::FormatsView(QWidget* parent)
     m_use->setObjectName("useFormat");
     auto* layout = new QVBoxLayout(this);
     layout->setContentsMargins({});
-    QSplitter* plots = split(Qt::Horizontal, {{m_bySize, 4}, {m_amax, 3}, {m_e8m0, 3}});
-    layout->addWidget(split(Qt::Vertical, {{split(Qt::Horizontal, {{maps, 7}, {m_inspector, 3}}), 9}, {plots, 5}}));
+    QSplitter* plots = split("formatPlots", Qt::Horizontal, {{m_bySize, 4}, {m_amax, 3}, {m_e8m0, 3}});
+    layout->addWidget(split("formats", Qt::Vertical, {{split("formatMaps", Qt::Horizontal, {{maps, 7}, {m_inspector, 3}}), 9}, {plots, 5}}));
 
     connect(m_errors->selectionModel(), &QItemSelectionModel::currentChanged, this, &FormatsView::showCell);
     connect(m_exponents->selectionModel(), &QItemSelectionModel::currentRowChanged, this,
@@ -43,13 +44,23 @@ FormatsView::FormatsView(QWidget* parent)
 }
 
 void FormatsView::display(std::shared_ptr<const Survey> survey) {
-    if (survey && survey == m_survey) return;
+    if (survey ? survey == m_survey : m_survey && m_survey->report.layers.empty()) return;
     m_survey = survey ? std::move(survey) : std::make_shared<Survey>();
     m_totals = m_survey->report.formatTotals();
     showErrors();
     showExponents();
+    const std::string chosen = m_chosen;
+    const QSignalBlocker quiet(this);
     m_errors->setCurrentIndex(m_errors->model()->index(1, static_cast<int>(WeightFormat::Int4)));
+    selectLayer(chosen);
     showCell();
+}
+
+void FormatsView::selectLayer(const std::string& name) {
+    m_chosen = name;
+    const std::vector<LayerComparison>& layers = m_survey->report.layers;
+    const auto found = std::ranges::find(layers, name, &LayerComparison::name);
+    if (found != layers.end()) m_errors->setCurrentIndex(m_errors->currentIndex().siblingAtRow(static_cast<int>(found - layers.begin()) + 1));
 }
 
 // The first row is the whole model.
@@ -110,6 +121,7 @@ void FormatsView::showCell() {
     m_use->setText(
         (cell.row() > 0 ? tr("&Use %1 for this layer") : tr("&Use %1 for all layers")).arg(toQt(format.name)));
     if (cell.row() <= 0) return m_inspector->display({});
+    emit layerSelected(m_chosen = layer.name);
     m_inspector->display([survey = m_survey, &layer, &format](int64_t row, int64_t block) {
         return inspectBlock(survey->model, layer, surveyedSpec(format, survey->recipe), row, block);
     });

@@ -28,8 +28,10 @@ class FormatsView : public QWidget {
 public:
     explicit FormatsView(QWidget* parent = nullptr);
     void display(std::shared_ptr<const Survey> survey);
+    void selectLayer(const std::string& name);
 
 signals:
+    void layerSelected(const std::string& name);
     void ruleRequested(const quantscope::LayerRule& rule);
 
 private:
@@ -39,6 +41,7 @@ private:
     void useCell();
 
     std::shared_ptr<const Survey> m_survey;
+    std::string m_chosen;
     std::vector<FormatFigures> m_totals;
     HeatMap* m_errors;
     HeatMap* m_exponents;

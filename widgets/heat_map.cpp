@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "widgets/text.h"
+#include "widgets/colours.h"
 
 namespace quantscope {
 namespace {
@@ -31,10 +32,8 @@ public:
         if (role == Qt::DisplayRole) return cell.text;
         if (role == Qt::ToolTipRole) return plainToolTip(cell.toolTip);
         if (cell.shade < 0) return {};
-        // One hue from light to dark reads the same to every eye, and in either theme.
-        const auto shade = static_cast<float>(std::min(cell.shade, 1.0));
-        if (role == Qt::BackgroundRole) return QColor::fromHslF(0.07F, 0.85F, 0.96F - 0.62F * shade);
-        return role == Qt::ForegroundRole ? QColor(shade > 0.75 ? Qt::white : Qt::black) : QVariant();
+        if (role == Qt::BackgroundRole) return heatColour(std::min(cell.shade, 1.0));
+        return role == Qt::ForegroundRole ? textOnHeat(cell.shade) : QVariant();
     }
 
     [[nodiscard]] QVariant headerData(int section, Qt::Orientation orientation, int role) const override {

@@ -1,6 +1,9 @@
 #include "widgets/layer_table.h"
 
+#include <QClipboard>
+#include <QGuiApplication>
 #include <QHeaderView>
+#include <QKeyEvent>
 #include <QPainter>
 #include <QSortFilterProxyModel>
 #include <QStyledItemDelegate>
@@ -51,10 +54,9 @@ QVariant LayerModel::data(const QModelIndex& index, int role) const {
     if (!index.isValid()) return {};
     const LayerComparison& layer = m_report->layers[index.row()];
     if (index.column() < firstFigure) {
-        const QVariant value =
-            std::array<QVariant, firstFigure>{index.row() + 1, toQt(layer.name), toQt(layer.op)}[index.column()];
-        if (role == Qt::ToolTipRole) return plainToolTip(value.toString());
-        return role == Qt::DisplayRole || role == SortRole ? value : QVariant();
+        if (role != Qt::DisplayRole && role != SortRole && role != Qt::ToolTipRole) return {};
+        const QVariant value = index.column() == 0 ? QVariant(index.row() + 1) : toQt(index.column() == nameColumn ? layer.name : layer.op);
+        return role == Qt::ToolTipRole ? plainToolTip(value.toString()) : value;
     }
 
     const Column& column = layerColumns()[index.column() - firstFigure];
@@ -99,7 +101,7 @@ LayerTable::LayerTable(QWidget* parent)
     verticalHeader()->hide();
     verticalHeader()->setDefaultSectionSize(fontMetrics().height() + 7);
     horizontalHeader()->setHighlightSections(false);
-    horizontalHeader()->setResizeContentsPrecision(100);
+    horizontalHeader()->setResizeContentsPrecision(30);
     connect(selectionModel(), &QItemSelectionModel::currentRowChanged, this, [this](const QModelIndex& current) {
         if (current.isValid()) emit layerSelected(m_sorted->mapToSource(current).row());
     });
@@ -107,10 +109,8 @@ LayerTable::LayerTable(QWidget* parent)
 
 void LayerTable::display(const std::shared_ptr<const Report>& report) {
     m_model->display(report);
-    for (size_t i = 0; i < layerColumns().size(); ++i) {
-        const auto applies = [&](const LayerComparison& layer) { return layerColumns()[i].value(layer).has_value(); };
-        setColumnHidden(LayerModel::firstFigure + static_cast<int>(i), std::ranges::none_of(report->layers, applies));
-    }
+    for (size_t i = 0; i < layerColumns().size(); ++i)
+        setColumnHidden(LayerModel::firstFigure + static_cast<int>(i), !layerColumns()[i].appliesTo(*report));
     resizeColumnsToContents();
     for (int column = LayerModel::firstFigure; column < m_model->columnCount({});
          ++column) { // without room for a sort arrow in each
@@ -127,6 +127,13 @@ void LayerTable::display(const std::shared_ptr<const Report>& report) {
 void LayerTable::selectLayer(int index) {
     const QModelIndex cell = m_sorted->mapFromSource(m_model->index(index, 0));
     if (cell.row() != currentIndex().row()) setCurrentIndex(cell);
+}
+
+void LayerTable::keyPressEvent(QKeyEvent* event) {
+    if (!event->matches(QKeySequence::Copy)) return QTableView::keyPressEvent(event);
+    QStringList cells;
+    for (const QModelIndex& cell : selectedIndexes()) cells << cell.data().toString();
+    QGuiApplication::clipboard()->setText(cells.join('\t'));
 }
 
 void LayerTable::setFilter(const QString& text) {

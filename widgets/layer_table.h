@@ -46,6 +46,9 @@ public:
 signals:
     void layerSelected(int index);
 
+protected:
+    void keyPressEvent(QKeyEvent* event) override;
+
 private:
     LayerModel* m_model;
     QSortFilterProxyModel* m_sorted;

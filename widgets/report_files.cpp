@@ -4,6 +4,8 @@
 #include "widgets/chart_view.h"
 #include "widgets/findings_view.h"
 #include "widgets/text.h"
+#include "widgets/layer_charts.h"
+#include "widgets/model_charts.h"
 
 namespace quantscope {
 namespace {
@@ -19,19 +21,19 @@ QString picture(const Chart& chart, QSize size) {
     view.display(chart);
     return QString("<img width=%1 alt=\"%2\" src=\"data:image/png;base64,%3\">\n")
         .arg(size.width())
-        .arg(chart.title.toHtmlEscaped(), view.toPng(size).toBase64());
+        .arg(chart.title.toHtmlEscaped(), view.rendered("png", size).toBase64());
 }
 
 QString layerTable(const Report& report) {
+    std::vector<Column> columns = layerColumns();
+    std::erase_if(columns, [&](const Column& column) { return !column.isHeadline || !column.appliesTo(report); });
     QString html = "<table><tr><th>Layer<th>Op";
-    for (const Column& column : layerColumns()) {
-        if (column.isHeadline) html += "<th class=n title=\"" + escaped(column.meaning) + "\">" + escaped(column.title);
+    for (const Column& column : columns) {
+        html += "<th class=n title=\"" + escaped(column.meaning) + "\">" + escaped(column.title);
     }
     for (const LayerComparison& layer : report.layers) {
         html += "\n<tr><td>" + escaped(layer.name) + "<td>" + escaped(layer.op);
-        for (const Column& column : layerColumns()) {
-            if (column.isHeadline) html += "<td class=n>" + escaped(column.text(layer));
-        }
+        for (const Column& column : columns) html += "<td class=n>" + escaped(column.text(layer));
     }
     return html + "</table>\n";
 }
@@ -67,13 +69,10 @@ QString toHtml(const Report& report) {
                    title + "</p><table>";
     for (const Headline& line : summaryOf(report))
         html += "<tr><th>" + escaped(line.label) + "<td>" + escaped(line.figure) + "<td>" + escaped(line.detail) + "\n";
-    for (const Verdict& verdict : report.verdicts)
-        html += "<tr><th>" + escaped(verdict.limit) + (verdict.passed ? "<td>PASS<td>" : "<td>FAIL<td>") +
-                escaped(verdict.message) + "\n";
     html += "</table><h2>Findings</h2>" + findingsHtml(report, false);
     if (report.isSurvey()) return html + surveyHtml(report);
     html += "<h2>Layers</h2>";
-    html += picture(errorByLayer(report), {1080, 300}) + picture(saturationByLayer(report), {1080, 240}) +
+    html += picture(errorByLayer(report), {1080, 300}) + picture(saturationByLayer(report), {1080, 240}) + picture(sensitivityByLayer(report), {1080, 260}) + picture(qualityBySize(report), {1080, 260}) +
             layerTable(report);
 
     html += "<h2>The layers with the most error</h2>";
@@ -83,7 +82,8 @@ QString toHtml(const Report& report) {
             for (const auto chart : {valueHistogram, amaxHistogram, e8m0Histogram})
                 html += picture(chart(*layer, operand), {355, 220});
         }
-        html += picture(saturationByChannel(*layer), {1080, 200});
+        for (const Chart& chart : {errorHistogram(*layer, Operand::Weights), errorHistogram(*layer, Operand::Activations), worstSamples(*layer), rangeByChannel(*layer), errorByChannel(*layer), saturationByChannel(*layer)})
+            html += picture(chart, {355, 220});
     }
     return html;
 }

@@ -16,6 +16,9 @@
 #include "core/base/text.h"
 #include "core/model/onnx_file.h"
 #include "widgets/report_files.h"
+#include "app/input/work_file.h"
+#include "app/window/preferences.h"
+#include "core/gpu/vulkan.h"
 
 namespace quantscope {
 namespace {
@@ -26,15 +29,13 @@ void print(const std::string& text) {
 }
 
 void checkOutputs(const Options& options) {
-    const Request& request = options.request;
-    std::vector<Path> used = options.settingsFiles;
-    used.insert(used.end(), {request.model, request.against, request.data.data, request.data.evaluation,
-                             request.data.labels, options.baseline});
+    std::vector<Path> used = options.request.inputs();
+    used.insert(used.end(), options.settingsFiles.begin(), options.settingsFiles.end());
+    used.push_back(options.baseline);
     const auto check = [&](const Path& output) {
         checkOutputPath(output, used);
         used.push_back(output);
     };
-    used.insert(used.end(), request.data.calibrations.begin(), request.data.calibrations.end());
     for (const Path& output : {options.output, options.savedCalibration}) {
         if (!output.empty()) check(output);
     }
@@ -87,7 +88,7 @@ ExitStatus validate(const Options& options, const Progress& progress) {
 
 ExitStatus quantize(const Options& options, const Progress& progress) {
     Study study = openStudy(options.request);
-    const Target& target = targetNamed(options.request.target);
+    const Target target = targetOf(options.request);
     Candidate candidate;
     std::optional<Report> report;
     if (options.request.goal == Goal()) {
@@ -124,7 +125,7 @@ ExitStatus infer(const Options& options, const Progress& progress) {
     const Model model = loadModel(options.request.model);
     const Dataset data = openData(options.request.data, model);
     const Report report =
-        infer(model, data, targetNamed(options.request.target), !options.reports.empty(), options.output, progress);
+        infer(model, data, targetOf(options.request), !options.reports.empty(), options.output, progress);
     publish(report, options);
     print(fmt::format("Wrote {}.\n", printable(options.output.string())));
     return Done;
@@ -136,13 +137,22 @@ ExitStatus selftest(const Options& /*options*/, const Progress& progress) {
     return result.passed() ? Done : LimitFailed;
 }
 
+ExitStatus devices(const Options& /*options*/, const Progress& /*progress*/) {
+    std::vector<std::vector<std::string>> rows{{"--device", "Kind", "Name"}, {"cpu", "processor", "the default"}};
+    for (const VulkanInfo& device : vulkanDevices())
+        rows.push_back({fmt::format("vulkan:{}", rows.size() - 2), device.kind, device.name + (device.hasPackedDot ? ", with packed dot products" : "")});
+    print(alignedTable(rows, 3));
+    return Done;
+}
+
 int openWindow(const Request& request) {
     startQt(nullptr);
     QApplication::setApplicationName("Quantscope");
     QApplication::setWindowIcon(QIcon(":/quantscope.png"));
+    chooseTheme(chosenTheme());
     MainWindow window;
     window.show();
-    window.workspace().run(request);
+    extensionOf(request.model) == workExtension ? window.workspace().openWork(request.model) : window.workspace().run(request);
     return QApplication::exec();
 }
 
@@ -161,8 +171,9 @@ int run(Options options) {
     }
     using Command = ExitStatus (*)(const Options&, const Progress&);
     const std::map<std::string, Command> commands{{"analyze", analyze}, {"validate", validate}, {"quantize", quantize},
-                                                  {"formats", formats}, {"infer", infer},       {"selftest", selftest}};
+                                                  {"formats", formats}, {"infer", infer},       {"selftest", selftest}, {"devices", devices}};
     checkOutputs(options);
+    (void)targetOf(options.request); // a device that is absent is refused before any work
     return commands.at(options.command)(options, terminalProgress());
 }
 

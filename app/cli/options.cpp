@@ -7,6 +7,18 @@
 namespace quantscope {
 namespace {
 
+LayerRule parseRule(const std::string& text) {
+    const size_t colon = text.rfind(':');
+    LayerRule rule{text.substr(0, colon)};
+    for (const std::string& part : CLI::detail::split(colon == std::string::npos ? "" : text.substr(colon + 1), ',')) {
+        const size_t equals = part.find('=');
+        if (equals == std::string::npos) throw InputError("--rule: expected NAME:KEY=VALUE, found '" + text + "'");
+        rule.settings[lowercase(trimmed(part.substr(0, equals)))] = lowercase(trimmed(part.substr(equals + 1)));
+    }
+    (void)Recipe{rule.settings}.scheme();
+    return rule;
+}
+
 class Parser {
 public:
     Parser() {
@@ -17,15 +29,12 @@ public:
         m_app.require_subcommand(0, 1);
         m_app.option_defaults()->take_last();
         addModelAndData(m_app);
-        addRecipe(m_app, addAgainst(m_app));
+        addAnalysis(m_app);
 
         CLI::App& analyze =
             addCommand("analyze", "Quantize a model, or take a quantized one, and report each layer's error");
-        addRecipe(analyze, addAgainst(analyze));
-        analyze
-            .add_flag("--sensitivity", request().withSensitivity, "measure what each layer alone does to the outputs")
-            ->needs("--data");
-        addCalibrationFiles(analyze);
+        addAnalysis(analyze);
+        addSavedCalibration(analyze);
         addReports(analyze);
 
         CLI::App& quantize = addCommand("quantize", "Write a quantized model, or repair the pair saturation of one");
@@ -38,6 +47,7 @@ public:
             ->transform(oneOf({"qdq", "qoperator"}));
         addRecipe(quantize, nullptr);
         addCalibrationFiles(quantize);
+        addSavedCalibration(quantize);
         addReports(quantize);
 
         CLI::App& validate = addCommand("validate", "Check a quantized model against its float twin, for CI");
@@ -60,12 +70,14 @@ public:
         addPath(infer, "--json", m_options.reports["json"], "write each layer's saturated pairs");
 
         addThreads(*m_app.add_subcommand("selftest", "Check the integer kernels, and ONNX Runtime, on this machine"));
+        m_app.add_subcommand("devices", "List what --device can name")->footer("");
     }
 
-    std::variant<Options, ExitStatus> parse(int argc, const char* const* argv) {
+    std::variant<Options, ExitStatus> parse(int argc, const char* const* argv, bool throws = false) {
         try {
             m_app.parse(argc, argv);
         } catch (const CLI::ParseError& error) {
+            if (throws) throw;
             return m_app.exit(error) == 0 ? Done : BadInput;
         }
         if (!m_app.get_subcommands().empty()) m_options.command = m_app.get_subcommands()[0]->get_name();
@@ -75,6 +87,7 @@ public:
         Recipe& recipe = request().recipe;
         if (!m_recipeFile.empty()) recipe = loadRecipe(m_recipeFile);
         for (const auto& [key, value] : m_settings) recipe.settings[key] = lowercase(value);
+        for (const std::string& rule : m_rules) recipe.rules.push_back(parseRule(rule));
         for (const std::string& pattern : m_keptFloat) recipe.rules.push_back(keepFloat(pattern));
         (void)recipe.scheme();
         const Limits saved = m_limitsFile.empty() ? Limits() : loadLimits(m_limitsFile);
@@ -121,6 +134,7 @@ private:
             .add_option("--target", request().target,
                         "whose integer arithmetic to use (default: onnx, with exact sums)")
             ->transform(oneOf(targets));
+        command.add_option("--device", request().device, "where integer layers run: cpu (default), vulkan, or vulkan:N from 'quantscope devices'");
         addThreads(command);
 
         DataRequest& data = request().data;
@@ -167,8 +181,10 @@ private:
         return model;
     }
 
-    CLI::Option* addAgainst(CLI::App& command) {
-        return addPath(command, "--against", request().against, "measure this quantized model, in place of a recipe");
+    void addAnalysis(CLI::App& command) {
+        addRecipe(command, addPath(command, "--against", request().against, "measure this quantized model, in place of a recipe"));
+        addCalibrationFiles(command);
+        command.add_flag("--sensitivity", request().withSensitivity, "measure what each layer alone does to the outputs")->needs("--data");
     }
 
     void addOutput(CLI::App& command, const std::string& help) {
@@ -197,6 +213,8 @@ private:
                 ->allow_extra_args(false)
                 ->take_all()
                 ->type_name("GLOB"));
+        options.push_back(command.add_option("--rule", m_rules, "other settings for the layers with such names; may be repeated")
+                ->allow_extra_args(false)->take_all()->type_name("GLOB:KEY=VALUE,..."));
         options.push_back(addPath(command, "--recipe", m_recipeFile,
                                   "a JSON file of these settings, and of rules for single layers"));
         Goal& goal = request().goal;
@@ -233,6 +251,9 @@ private:
             ->take_all()
             ->type_name("PATH")
             ->group("Data");
+    }
+
+    void addSavedCalibration(CLI::App& command) {
         addPath(command, "--save-calibration", m_options.savedCalibration, "save the activations' histograms")
             ->group("Data");
     }
@@ -268,6 +289,7 @@ private:
     CLI::App m_app{"Quantscope inspects, exports and validates quantized ONNX models.", "quantscope"};
     Options m_options;
     Settings m_settings;
+    std::vector<std::string> m_rules;
     std::vector<std::string> m_keptFloat;
     Path m_recipeFile;
     Path m_limitsFile;
@@ -277,6 +299,12 @@ private:
 
 std::variant<Options, ExitStatus> parseOptions(int argc, const char* const* argv) {
     return Parser().parse(argc, argv);
+}
+
+Request parseRequest(const std::vector<std::string>& arguments) {
+    std::vector<const char*> words{"quantscope"};
+    for (const std::string& argument : arguments) words.push_back(argument.c_str());
+    return std::get<Options>(Parser().parse(static_cast<int>(words.size()), words.data(), true)).request;
 }
 
 } // namespace quantscope

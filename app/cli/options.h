@@ -29,4 +29,7 @@ struct Options {
 /// An exit status where parsing has dealt with the arguments itself: help, the version, or a usage error.
 std::variant<Options, ExitStatus> parseOptions(int argc, const char* const* argv);
 
+/// The request of the arguments that would open the window on it. Throws for any that it does not take.
+Request parseRequest(const std::vector<std::string>& arguments);
+
 } // namespace quantscope

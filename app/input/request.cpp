@@ -5,6 +5,7 @@
 #include "core/base/files.h"
 #include "core/data/array_source.h"
 #include "core/model/onnx_file.h"
+#include "core/gpu/vulkan.h"
 
 namespace quantscope {
 namespace {
@@ -21,6 +22,12 @@ bool holdsImages(const Path& path) {
 
 } // namespace
 
+std::vector<Path> Request::inputs() const {
+    std::vector<Path> files = data.calibrations;
+    files.insert(files.end(), {model, against, data.data, data.evaluation, data.labels});
+    return files;
+}
+
 Request sampleRequest() {
     const Path folder = std::filesystem::canonical("/proc/self/exe").parent_path().parent_path() / "share/quantscope";
     return {folder / "fashion.onnx", {.data = folder / "fashion.npz", .labels = folder / "fashion_labels.csv"}};
@@ -35,27 +42,35 @@ Dataset openData(const DataRequest& request, const Model& model) {
     return request.samples > 0 ? all.split(request.samples).first : all;
 }
 
+std::pair<Dataset, Dataset> openDatasets(const DataRequest& request, const Model& model) {
+    DataRequest calibration = request;
+    DataRequest evaluation = request;
+    evaluation.data = request.evaluation;
+    if (!evaluation.data.empty()) calibration.labels.clear();
+    return {openData(calibration, model), openData(evaluation, model)};
+}
+
+Target targetOf(const Request& request) {
+    Target target = targetNamed(request.target);
+    target.device = &deviceNamed(request.device);
+    return target;
+}
+
 Study openStudy(const Request& request) {
     Model model = loadModel(request.model);
-    DataRequest calibration = request.data;
-    DataRequest evaluation = request.data;
-    evaluation.data = request.data.evaluation;
-    if (!evaluation.data.empty()) calibration.labels.clear();
-    Dataset data = openData(calibration, model);
-    Dataset heldOut = openData(evaluation, model);
+    auto [data, heldOut] = openDatasets(request.data, model);
     Study study(std::move(model), std::move(data), std::move(heldOut));
     study.useCalibrations(request.data.calibrations);
     return study;
 }
 
 Analysis analyse(Study& study, const Request& request, const Progress& progress) {
-    const Target& target = targetNamed(request.target);
+    const Target target = targetOf(request);
     if (request.goal != Goal() && request.data.data.empty())
         throw InputError(request.model, "a goal needs sample inputs; give them with --data");
     if (request.goal.maxTop1Drop && request.data.labels.empty())
         throw InputError(request.model, "a goal for top-1 needs --labels");
     Analysis analysis{.isRepairOnly = study.isAlreadyQuantized()};
-    std::function<Model()> unfitted;
     // A quantized model with no recipe is measured as it stands. With one, it is repaired first.
     if (!request.against.empty() ||
         (study.isAlreadyQuantized() && request.recipe == Recipe() && request.goal == Goal())) {
@@ -67,11 +82,27 @@ Analysis analyse(Study& study, const Request& request, const Progress& progress)
         const Candidate& candidate = mix.candidate;
         analysis.report = request.goal != Goal() ? std::move(mix.report) : study.analyse(candidate, target, progress);
         analysis.quantized = candidate.model;
-        unfitted = candidate.unfitted;
+        analysis.unfitted = candidate.unfitted;
     }
-    if (request.withSensitivity)
-        study.addSensitivity(analysis.report, unfitted ? unfitted() : analysis.quantized, target, progress);
+    analysis.reference = study.reference();
+    analysis.data = study.evaluation();
+    if (request.withSensitivity) addSensitivity(study, request, analysis, progress);
     return analysis;
+}
+
+void addSensitivity(Study& study, const Request& request, Analysis& analysis, const Progress& progress) {
+    const Report& report = analysis.report;
+    if (!analysis.unfitted && !report.tuning.empty() && report.recipe)
+        analysis.unfitted = study.quantize(*report.recipe, targetOf(request), progress).unfitted;
+    study.addSensitivity(analysis.report, analysis.unfitted ? analysis.unfitted() : analysis.quantized, targetOf(request), progress);
+}
+
+Request withRule(Request request, const Analysis& analysis, const LayerRule& rule) {
+    if (request.goal != Goal() && !analysis.report.mixes.empty()) request.recipe = analysis.report.recipe.value_or(request.recipe);
+    request.goal = {};
+    request.against.clear();
+    request.recipe.add(rule);
+    return request;
 }
 
 } // namespace quantscope

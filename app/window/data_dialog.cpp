@@ -13,8 +13,10 @@
 #include <QPushButton>
 #include <QRegularExpressionValidator>
 #include <QSpinBox>
+#include <QTimer>
 
 #include "widgets/text.h"
+#include "app/input/data_check.h"
 
 namespace quantscope {
 namespace {
@@ -39,6 +41,7 @@ std::vector<float> numbersIn(const QLineEdit* field) {
 
 DataDialog::DataDialog(const DataRequest& current, const std::vector<Value>& inputs, QWidget* parent)
     : QDialog(parent),
+      m_inputs(inputs), m_calibrations(current.calibrations), m_preview(new QLabel), m_fit(plainLabel({})),
       m_samples(new QSpinBox),
       m_preset(new QComboBox),
       m_mean(numbersField(current.images.mean, "mean")),
@@ -47,7 +50,7 @@ DataDialog::DataDialog(const DataRequest& current, const std::vector<Value>& inp
       m_resize(new QComboBox),
       m_size(new QLineEdit(toQt(current.images.size))) {
     setWindowTitle(tr("Choose data"));
-    setMinimumWidth(640);
+    setMinimumWidth(820);
     auto* form = new QFormLayout(this);
 
     QStringList described;
@@ -90,7 +93,19 @@ DataDialog::DataDialog(const DataRequest& current, const std::vector<Value>& inp
     imageForm->addRow(tr("Channels"), m_bgr);
     imageForm->addRow(tr("&Resize"), m_resize);
     imageForm->addRow(tr("Si&ze"), m_size);
-    form->addRow(images);
+    m_preview->setObjectName("preview");
+    m_preview->setAccessibleName(tr("The first sample, as the model gets it"));
+    m_preview->setFrameShape(QFrame::StyledPanel);
+    m_preview->setAlignment(Qt::AlignCenter);
+    m_preview->setFixedSize(210, 210);
+    auto* imageRow = new QHBoxLayout;
+    imageRow->addWidget(images, 1);
+    imageRow->addWidget(m_preview, 0, Qt::AlignBottom);
+    form->addRow(imageRow);
+    m_fit->setObjectName("fit");
+    m_fit->setWordWrap(true);
+    m_fit->setMinimumHeight(3 * fontMetrics().height());
+    form->addRow(m_fit);
 
     auto* buttons = new QDialogButtonBox(QDialogButtonBox::Ok | QDialogButtonBox::Cancel);
     buttons->button(QDialogButtonBox::Ok)->setText(tr("Run"));
@@ -98,6 +113,40 @@ DataDialog::DataDialog(const DataRequest& current, const std::vector<Value>& inp
     connect(buttons, &QDialogButtonBox::rejected, this, &QDialog::reject);
     form->addRow(buttons);
     m_data->setFocus();
+
+    auto* pause = new QTimer(this);
+    pause->setSingleShot(true);
+    connect(pause, &QTimer::timeout, this, [this] { check(false); });
+    connect(buttons, &QDialogButtonBox::accepted, pause, &QTimer::stop);
+    const auto checkSoon = [pause] { pause->start(250); };
+    for (const QLineEdit* field : findChildren<QLineEdit*>()) connect(field, &QLineEdit::textChanged, this, checkSoon);
+    for (const QComboBox* box : {m_preset, m_resize}) connect(box, &QComboBox::currentIndexChanged, this, checkSoon);
+    connect(m_bgr, &QCheckBox::toggled, this, checkSoon);
+    connect(&m_jobs, &Jobs::failed, this, [this](const QString& message) {
+        m_fit->setText(tr("Not ready: %1").arg(message.section('\n', 0, 0)));
+        m_preview->setText(tr("No preview"));
+    });
+    check(false);
+}
+
+void DataDialog::accept() {
+    m_data->text().isEmpty() || m_inputs.empty() ? QDialog::accept() : check(true);
+}
+
+void DataDialog::check(bool thenAccept) {
+    if (m_data->text().isEmpty() || m_inputs.empty()) {
+        m_jobs.cancel();
+        m_preview->setText(tr("No preview"));
+        return m_fit->setText(tr("With no data, only weights are measured."));
+    }
+    m_jobs.start([this, thenAccept, wanted = request(), inputs = m_inputs](const Progress&) {
+        return [this, thenAccept, found = checkData(wanted, inputs)] {
+            m_fit->setText(toQt(found.summary));
+            if (found.preview.isNull()) m_preview->setText(tr("Not an image"));
+            else m_preview->setPixmap(QPixmap::fromImage(found.preview.scaled(m_preview->contentsRect().size(), Qt::KeepAspectRatio)));
+            if (thenAccept) QDialog::accept();
+        };
+    });
 }
 
 QLineEdit* DataDialog::addPathRow(QFormLayout* form, const QString& label, const char* name, const Path& path,
@@ -129,7 +178,7 @@ DataRequest DataDialog::request() const {
         m_labels->text().toStdString(),
         static_cast<size_t>(m_samples->value()),
         {m_preset->currentData().toString().toStdString(), numbersIn(m_mean), numbersIn(m_deviation),
-         m_bgr->isChecked(), m_resize->currentData().toString().toStdString(), m_size->text().trimmed().toStdString()}};
+         m_bgr->isChecked(), m_resize->currentData().toString().toStdString(), m_size->text().trimmed().toStdString()}, m_calibrations};
 }
 
 } // namespace quantscope

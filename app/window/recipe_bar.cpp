@@ -12,10 +12,6 @@
 namespace quantscope {
 namespace {
 
-const Setting& settingFor(const std::string& key) {
-    return *std::ranges::find(allSettings(), key, &Setting::key);
-}
-
 QString titleOf(const std::string& key) {
     const QString words = toQt(key).replace('-', ' ');
     return words.first(1).toUpper() + words.sliced(1);
@@ -26,8 +22,8 @@ QString titleOf(const std::string& key) {
 RecipeBar::RecipeBar(QWidget* parent) : QToolBar(tr("Recipe"), parent) {
     setMovable(false);
     for (const std::string key : {"weights", "activations", "granularity", "calibration", "pair-repair"}) {
-        QComboBox* box = m_choices[key] = addChoice(titleOf(key), key, settingFor(key).help);
-        for (const std::string& choice : settingFor(key).choices) box->addItem(toQt(choice));
+        QComboBox* box = m_choices[key] = addChoice(titleOf(key), key, settingNamed(key).help);
+        for (const std::string& choice : settingNamed(key).choices) box->addItem(toQt(choice));
         connect(box, &QComboBox::textActivated, this,
                 [this, key](const QString& value) { set(key, value.toStdString()); });
     }
@@ -47,11 +43,18 @@ RecipeBar::RecipeBar(QWidget* parent) : QToolBar(tr("Recipe"), parent) {
         request.target = name.toStdString();
         emit edited(request);
     });
+    m_device = addChoice(tr("Device"), "device", "where integer layers run; the results are the same");
+    m_device->addItems({"cpu", "vulkan"});
+    connect(m_device, &QComboBox::textActivated, this, [this](const QString& name) {
+        Request request = m_request;
+        request.device = name.toStdString();
+        emit edited(request);
+    });
 }
 
 QComboBox* RecipeBar::addChoice(const QString& label, const std::string& key, const std::string& help) {
     auto* caption = new QLabel(label);
-    caption->setContentsMargins(8, 0, 4, 0);
+    caption->setContentsMargins(6, 0, 3, 0);
     auto* box = new QComboBox;
     box->setObjectName(toQt(key));
     box->setAccessibleName(label);
@@ -103,13 +106,15 @@ void RecipeBar::display(const Request& request, bool isAlreadyQuantized) {
     m_request = request;
     const bool usesRecipe = !request.model.empty() && request.against.empty();
     for (const auto& [key, box] : m_choices) {
-        box->setCurrentText(toQt(settingFor(key).get(request.recipe.scheme())));
+        box->setCurrentText(toQt(settingNamed(key).get(request.recipe.scheme())));
         box->setEnabled(usesRecipe && (!isAlreadyQuantized || key == "pair-repair"));
         if (!box->isEnabled()) box->setCurrentIndex(-1);
     }
     if (isAlreadyQuantized && request.recipe == Recipe()) m_choices["pair-repair"]->setCurrentText("none");
     m_more->setEnabled(usesRecipe && !isAlreadyQuantized);
     m_target->setCurrentText(toQt(request.target));
+    m_device->setCurrentText(toQt(request.device).section(':', 0, 0));
+    m_device->setEnabled(!request.model.empty());
     m_target->setEnabled(!request.model.empty());
 }
 

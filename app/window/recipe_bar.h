@@ -29,6 +29,7 @@ private:
     Request m_request;
     std::map<std::string, QComboBox*> m_choices;
     QComboBox* m_target;
+    QComboBox* m_device;
     QWidget* m_more;
 };
 

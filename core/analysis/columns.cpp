@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
 namespace quantscope {
 namespace {
 
@@ -81,6 +83,10 @@ std::vector<Column> makeColumns() {
 }
 
 } // namespace
+
+bool Column::appliesTo(const Comparison& comparison) const {
+    return std::ranges::any_of(comparison.layers, [&](const LayerComparison& layer) { return value(layer).has_value(); });
+}
 
 std::string Column::text(const LayerComparison& layer) const {
     const Figure figure = value(layer);

@@ -20,6 +20,8 @@ struct Column {
     bool isHeadline; ///< shown in the terminal, which has room for few
     std::function<std::optional<double>(const LayerComparison&)> value;
 
+    [[nodiscard]] bool appliesTo(const Comparison& comparison) const;
+
     /// "" where the figure does not apply.
     [[nodiscard]] std::string text(const LayerComparison& layer) const;
 };

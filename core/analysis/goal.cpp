@@ -25,13 +25,6 @@ struct Step {
     double cost; ///< of the whole model after it
 };
 
-double bitsOf(const Scheme& scheme) {
-    if (scheme.weights == WeightFormat::Float) return 32;
-    const BlockSpec spec = scheme.weightBlocks();
-    const double scaleBits = spec.format->scaling <= Scaling::Asymmetric ? 32 : 8;
-    return spec.format->element.bits() + (spec.blockSize > 0 ? scaleBits / static_cast<double>(spec.blockSize) : 0);
-}
-
 /// For each layer: as it is, and after each raise. Cost is in bytes. Taking all work off the integer kernels counts
 /// as much as doubling the size.
 std::map<std::string, std::vector<Option>> optionsOf(Study& study, const Mix& start, const Target& target,
@@ -59,7 +52,7 @@ std::map<std::string, std::vector<Option>> optionsOf(Study& study, const Mix& st
         if (!asItIs.contains(layer.name) ||
             (scheme.weights == WeightFormat::Float && scheme.activations == ActivationFormat::Float))
             continue;
-        const double bytes = bytesAt(bitsOf(scheme));
+        const double bytes = bytesAt(scheme.bitsPerWeight());
         options[layer.name] = {{noiseIn(asItIs), bytes},
                                {noiseIn(raised), std::max(bytesAt(8), bytes) + slowing},
                                {0, bytesAt(32) + slowing + 1}};
@@ -102,7 +95,7 @@ public:
 
     Mix run(Recipe recipe) {
         Mix start = tried(recipe);
-        if (!fits(start) && bitsOf(recipe.scheme()) >= 8) {
+        if (!fits(start) && recipe.scheme().bitsPerWeight() >= 8) {
             recipe.add({"*", {{"weights", "int4"}}});
             start = tried(recipe);
         }

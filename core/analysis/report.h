@@ -14,7 +14,7 @@ std::string describe(Severity severity);
 /// Something wrong, in plain words.
 struct Finding {
     std::string kind;
-    Severity severity;
+    Severity severity = Severity::Note;
     std::string layer; ///< "" for the whole model
     std::string message;
     std::string fix;
@@ -25,16 +25,16 @@ struct Finding {
 /// One limit, and how the model stands to it.
 struct Verdict {
     std::string limit;
-    bool passed;
+    bool passed = false;
     std::string message;
 };
 
 /// One mix of formats that was tried for a goal.
 struct MixPoint {
-    uint64_t bytes;
-    double sqnrDb; ///< of the worst output
-    double integerShare;
-    bool meetsGoal;
+    uint64_t bytes = 0;
+    double sqnrDb = 0; ///< of the worst output
+    double integerShare = 0;
+    bool meetsGoal = false;
 };
 
 /// The one result that the window, the terminal and every report file show.
@@ -54,6 +54,7 @@ struct Report : Comparison {
     std::vector<Verdict> verdicts;
 
     [[nodiscard]] bool passed() const;
+    [[nodiscard]] Scheme schemeOf(const LayerComparison& layer) const;
 
     /// Whether it compares formats, and no quantized model.
     [[nodiscard]] bool isSurvey() const { return target.empty(); }
@@ -72,6 +73,9 @@ struct Headline {
     std::string figure;
     std::string detail;
 };
+
+/// By the limits that were checked, or else by the default ones.
+Headline verdictOf(const Report& report);
 std::vector<Headline> summaryOf(const Report& report);
 
 /// "1.3 MB"

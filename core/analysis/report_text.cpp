@@ -9,6 +9,7 @@
 #include "core/analysis/report.h"
 #include "core/analysis/survey.h"
 #include "core/base/text.h"
+#include "core/analysis/limits.h"
 
 namespace quantscope {
 namespace {
@@ -45,11 +46,10 @@ std::string layerTable(const Report& report) {
     std::vector<std::vector<std::string>> rows{{"Layer", "Op"}};
     for (const LayerComparison& layer : report.layers) rows.push_back({layer.name, layer.op});
     for (const Column& column : layerColumns()) {
-        const auto applies = [&](const LayerComparison& layer) { return column.value(layer).has_value(); };
-        if (!column.isHeadline || std::ranges::none_of(report.layers, applies)) continue;
+        if (!column.isHeadline || !column.appliesTo(report)) continue;
         rows[0].push_back(column.title);
         for (size_t i = 0; i < report.layers.size(); ++i)
-            rows[i + 1].push_back(applies(report.layers[i]) ? column.text(report.layers[i]) : "-");
+            rows[i + 1].push_back(column.value(report.layers[i]) ? column.text(report.layers[i]) : "-");
     }
     return alignedTable(rows, 2);
 }
@@ -131,6 +131,20 @@ std::string titleOf(const Report& report) {
     return fmt::format("{}{}, target {}, {} samples",
                        report.quantizedModel.empty() ? "" : report.quantizedModel + " against ", report.model,
                        report.target, report.samples);
+}
+
+Scheme Report::schemeOf(const LayerComparison& layer) const {
+    return recipe ? recipe->schemeFor(layer.name) : Scheme();
+}
+
+Headline verdictOf(const Report& report) {
+    const auto count = [&](Severity severity) { return std::ranges::count(report.findings, severity, &Finding::severity); };
+    if (report.samples == 0) return {"Verdict", count(Severity::Error) > 0 ? "Faulty" : "Needs data", "only weights are measured"};
+    const std::vector<Verdict> verdicts = report.verdicts.empty() ? judge(report, {}) : report.verdicts;
+    const auto failed = std::ranges::find(verdicts, false, &Verdict::passed);
+    if (failed != verdicts.end()) return {"Verdict", "Fails", failed->limit};
+    const auto serious = count(Severity::Error) + count(Severity::Warning);
+    return {"Verdict", "Passes", serious > 0 ? fmt::format("with {} to look at", serious) : report.verdicts.empty() ? "the default limits" : "every limit"};
 }
 
 std::vector<Headline> summaryOf(const Report& report) {

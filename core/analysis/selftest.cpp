@@ -7,7 +7,7 @@
 #include "core/analysis/exact_inputs.h"
 #include "core/base/text.h"
 #include "core/kernels/codes.h"
-#include "core/kernels/conv.h"
+#include "core/gpu/vulkan.h"
 #include "core/kernels/instruction_sets.h"
 #include "core/kernels/reference.h"
 #include "core/kernels/statistics.h"
@@ -71,7 +71,7 @@ public:
     }
 
     /// The largest distance from float, as a share of the closeness bound. Any saturated pair is a failure.
-    [[nodiscard]] double run(const Target& target) const {
+    [[nodiscard]] double run(const Target& target, const Device& device) const {
         const Extent range = extentOf(m_expected);
         const Affine output = formatOf(m_expected, false, false);
         OutputStage stage{m_bias, Requantizer{target.rounding, {}, static_cast<int32_t>(output.zeroPoint)}};
@@ -80,7 +80,7 @@ public:
                 chooseMultiplier(m_inputFormat.scale, scale, output.scale, target.rounding));
         std::vector<uint8_t> codes(m_expected.size());
         std::vector<uint64_t> saturated(m_bias.size());
-        convolve(m_input, PackedFilters(m_filters, target.pairing({m_filters.shape})), stage,
+        device.load(m_filters, target.pairing({m_filters.shape}))->convolve(m_input, stage,
                  {target.clamps, saturated}, codes.data());
         if (std::ranges::max(saturated) > 0) return HUGE_VAL;
 
@@ -131,7 +131,7 @@ bool onnxRuntimeSaturates() {
 SelfTest runSelfTest(const Progress& progress) {
     constexpr int shapes = 120;
     SelfTest result{{}, onnxRuntimeSaturates()};
-    forEachInstructionSet([&](const std::string& name) {
+    const auto test = [&](const std::string& name, const Device& device) {
         SelfTest::InstructionSet& set = result.instructionSets.emplace_back(SelfTest::InstructionSet{name});
         std::mt19937 random(1);
         for (int index = 0; index < shapes; ++index) {
@@ -139,13 +139,16 @@ SelfTest runSelfTest(const Progress& progress) {
             const ExactInputOptions options = drawOptions(index, random);
             const Case convolution(options, generateExactInputs(options, random));
             for (const Target& target : allTargets()) {
-                const double share = convolution.run(target);
+                const double share = convolution.run(target, device);
                 ++set.cases;
                 set.failures += share <= 1 ? 0 : 1;
                 set.worstSteps = std::max(set.worstSteps, share * closenessSteps);
             }
         }
-    });
+    };
+    forEachInstructionSet([&](const std::string& name) { test(name, cpuDevice()); });
+    const std::vector<VulkanInfo> devices = vulkanDevices();
+    for (size_t i = 0; i < devices.size(); ++i) test(fmt::format("vulkan:{}, {}", i, devices[i].name), VulkanDevice(i));
     return result;
 }
 
@@ -154,7 +157,7 @@ bool SelfTest::passed() const {
 }
 
 std::string toText(const SelfTest& result) {
-    std::vector<std::vector<std::string>> rows{{"Instruction set", "Result", "Cases", "Failed", "Worst steps"}};
+    std::vector<std::vector<std::string>> rows{{"Instruction set or device", "Result", "Cases", "Failed", "Worst steps"}};
     for (const auto& [name, cases, failures, worstSteps] : result.instructionSets) {
         rows.push_back({name, failures == 0 ? "PASS" : "FAIL", std::to_string(cases), std::to_string(failures),
                         fmt::format("{:.3f}", worstSteps)});

@@ -21,7 +21,7 @@ struct SelfTest {
 };
 
 /// Holds the integer kernels to float arithmetic, within DNNLOWP's closeness bound, for every target on every
-/// instruction set here, and finds out whether this machine's ONNX Runtime clamps pair sums.
+/// instruction set and device here, and finds out whether this machine's ONNX Runtime clamps pair sums.
 SelfTest runSelfTest(const Progress& progress = {});
 
 bool onnxRuntimeSaturates();

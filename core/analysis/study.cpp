@@ -92,6 +92,25 @@ void Study::completeCalibration(const std::set<std::string>& tensors, const Prog
     calibrate(reference(progress), tensors, m_data, m_calibration, progress);
 }
 
+std::string Study::fingerprint() const {
+    std::string text = fmt::format("{} {} {}", fingerprintOf(m_model), m_data.items(), m_hasOwnEvaluation);
+    if (m_data.empty()) return text;
+    for (const size_t index : {size_t{0}, m_data.size() - 1}) {
+        for (const Tensor& input : m_data.read(index)) text += " " + fingerprintOf({.graph = {.constants = {{"", input}}}});
+    }
+    return text;
+}
+
+Study::Memory Study::memory() const {
+    return {fingerprint(), m_calibration, m_tuner ? m_tuner->plain() : m_recalled.plain, m_tuner ? m_tuner->rescaled() : m_recalled.rescaled};
+}
+
+void Study::recall(Memory memory) {
+    if (memory.fingerprint.empty() || !m_calibrationFile.empty() || memory.fingerprint != fingerprint()) return;
+    m_calibration = std::move(memory.calibration);
+    m_recalled = std::move(memory);
+}
+
 void Study::useCalibrations(const std::vector<Path>& files) {
     for (const Path& file : files) m_calibration.merge(loadCalibration(file, m_model));
     if (!files.empty()) m_calibrationFile = files[0];
@@ -118,7 +137,7 @@ Candidate Study::quantize(const Recipe& asked, const Target& target, const Progr
             Dataset tuning = m_data;
             if (!m_hasOwnEvaluation && m_data.items() >= 16 && m_data.size() >= 4)
                 std::tie(candidate.evaluation, tuning) = m_data.split(m_data.items() / 4);
-            if (!m_tuner) m_tuner.emplace(tuning);
+            if (!m_tuner) m_tuner.emplace(tuning, std::move(m_recalled.plain), std::move(m_recalled.rescaled));
             static_cast<Tuner::Tuned&>(candidate) = m_tuner->quantize(model, recipe, target, progress);
             candidate.calibrationSamples = tuning.items();
         } else {

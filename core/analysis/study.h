@@ -25,11 +25,20 @@ struct Saved {
 /// both go through this. Trying another recipe reuses the calibration.
 class Study {
 public:
+    /// What the data has shown so far, to carry on with in another study.
+    struct Memory {
+        std::string fingerprint; ///< of the model and the data
+        Calibration calibration;
+        Observations plain;
+        Observations rescaled;
+    };
+
     /// `evaluation` may be empty, and `data` serves for both; with no data at all, only weights are looked at.
     /// If the model is already quantized, its reference is the float model that it implies.
     Study(Model model, Dataset data, Dataset evaluation = {});
 
     [[nodiscard]] const Model& model() const { return m_model; }
+    [[nodiscard]] const Dataset& evaluation() const { return m_evaluation; }
     [[nodiscard]] bool isAlreadyQuantized() const { return m_isQuantized; }
 
     /// Quantizes a float model. One that is already quantized has its pair saturation repaired, and no more.
@@ -57,6 +66,11 @@ public:
     /// Saves what the data, or the calibrations in use, show of every tensor that this recipe or the default quantizes.
     void saveCalibration(const Recipe& recipe, const Path& file, const Progress& progress = {});
 
+    [[nodiscard]] Memory memory() const;
+
+    /// Before any other use. It ignores the memory of another model, or of other data.
+    void recall(Memory memory);
+
     /// Every format on every weight; see surveyFormats.
     Report survey(const Recipe& recipe, const Progress& progress = {});
 
@@ -67,6 +81,7 @@ public:
     Saved save(const Model& quantized, Style style, const Path& file, const Progress& progress = {}) const;
 
 private:
+    [[nodiscard]] std::string fingerprint() const;
     void completeCalibration(const std::set<std::string>& tensors, const Progress& progress);
     Report measure(const Model& quantized, const std::optional<Recipe>& recipe, const Dataset& data,
                    const Target& target, const Progress& progress);
@@ -79,6 +94,7 @@ private:
     std::optional<Model> m_reference;
     Calibration m_calibration;
     Path m_calibrationFile; ///< the first of those in use
+    Memory m_recalled;
     std::optional<Tuner> m_tuner;
 };
 

@@ -75,6 +75,19 @@ std::pair<Dataset, Dataset> Dataset::split(size_t items) const {
     return parts;
 }
 
+Dataset datasetOf(std::vector<Sample> samples) {
+    class Held : public SampleSource {
+    public:
+        explicit Held(std::vector<Sample> samples) : SampleSource("memory"), m_samples(std::move(samples)) {}
+        [[nodiscard]] size_t items() const override { return m_samples.size(); }
+        [[nodiscard]] Sample read(size_t sample) const override { return m_samples[sample]; }
+
+    private:
+        std::vector<Sample> m_samples;
+    };
+    return Dataset(std::make_shared<Held>(std::move(samples)));
+}
+
 std::vector<Path> filesUnder(const Path& folder) {
     namespace fs = std::filesystem;
     std::vector<Path> files;

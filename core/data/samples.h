@@ -75,6 +75,9 @@ private:
     std::vector<size_t> m_samples;
 };
 
+/// Samples that are already in memory.
+Dataset datasetOf(std::vector<Sample> samples);
+
 /// The files under a folder, at any depth, in natural order ("2" before "10"). Hidden ones are left out.
 std::vector<Path> filesUnder(const Path& folder);
 

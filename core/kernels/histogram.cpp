@@ -114,36 +114,36 @@ void BlockHistogram::add(const Tensor& values, size_t axis, const BlockRule& rul
         if (std::isinf(amax)) continue;
         ++codes[e8m0Code(amax, rule.largestElement, rule.rule)];
         if (amax == 0) {
-            ++m_zeros;
+            ++m_seen.zeros;
             continue;
         }
         const int32_t bin = amaxBin(amax);
-        if (bin < m_firstBin || bin - m_firstBin >= std::ssize(m_counts)) cover(m_counts, m_firstBin, bin, bin);
-        ++m_counts[bin - m_firstBin];
+        if (bin < m_seen.firstBin || bin - m_seen.firstBin >= std::ssize(m_seen.counts)) cover(m_seen.counts, m_seen.firstBin, bin, bin);
+        ++m_seen.counts[bin - m_seen.firstBin];
     }
     for (int code = 0; code < std::ssize(codes); ++code) {
-        if (codes[code] > 0) m_codes[code] += codes[code];
+        if (codes[code] > 0) m_seen.codes[code] += codes[code];
     }
 }
 
 void BlockHistogram::merge(const BlockHistogram& other) {
-    m_zeros += other.m_zeros;
-    for (const auto& [code, count] : other.m_codes) m_codes[code] += count;
-    if (other.m_counts.empty()) return;
-    cover(m_counts, m_firstBin, other.m_firstBin, other.m_firstBin + static_cast<int32_t>(other.m_counts.size()) - 1);
-    for (size_t i = 0; i < other.m_counts.size(); ++i) m_counts[other.m_firstBin - m_firstBin + i] += other.m_counts[i];
+    m_seen.zeros += other.m_seen.zeros;
+    for (const auto& [code, count] : other.m_seen.codes) m_seen.codes[code] += count;
+    if (other.m_seen.counts.empty()) return;
+    cover(m_seen.counts, m_seen.firstBin, other.m_seen.firstBin, other.m_seen.firstBin + static_cast<int32_t>(other.m_seen.counts.size()) - 1);
+    for (size_t i = 0; i < other.m_seen.counts.size(); ++i) m_seen.counts[other.m_seen.firstBin - m_seen.firstBin + i] += other.m_seen.counts[i];
 }
 
 std::vector<double> BlockHistogram::amaxEdges() const {
-    if (m_zeros == 0 && m_counts.empty()) return {};
-    std::vector<double> edges(m_zeros > 0 ? 1 : 0, 0.0);
-    for (int64_t i = 0; i <= std::ssize(m_counts); ++i) edges.push_back(lowerEdge(m_firstBin + i));
+    if (m_seen.zeros == 0 && m_seen.counts.empty()) return {};
+    std::vector<double> edges(m_seen.zeros > 0 ? 1 : 0, 0.0);
+    for (int64_t i = 0; i <= std::ssize(m_seen.counts); ++i) edges.push_back(lowerEdge(m_seen.firstBin + i));
     return edges;
 }
 
 std::vector<uint64_t> BlockHistogram::amaxCounts() const {
-    std::vector<uint64_t> counts(m_zeros > 0 ? 1 : 0, m_zeros);
-    counts.insert(counts.end(), m_counts.begin(), m_counts.end());
+    std::vector<uint64_t> counts(m_seen.zeros > 0 ? 1 : 0, m_seen.zeros);
+    counts.insert(counts.end(), m_seen.counts.begin(), m_seen.counts.end());
     return counts;
 }
 

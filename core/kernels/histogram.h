@@ -26,6 +26,7 @@ public:
     void add(std::span<const float> values);
     void merge(Histogram other);
 
+    [[nodiscard]] int resolutionBits() const { return m_resolutionBits; }
     [[nodiscard]] const Extent& extent() const { return m_extent; }
     [[nodiscard]] const std::vector<uint64_t>& counts() const { return m_counts; }
 
@@ -48,9 +49,20 @@ private:
 /// The largest magnitude in each block of `blockSize` along an axis, whose last block may be short.
 Tensor blockAmax(const Tensor& values, size_t axis, int64_t blockSize);
 
+struct BlockCounts {
+    std::map<int, uint64_t> codes;
+    uint64_t zeros = 0;
+    int32_t firstBin = 0;
+    std::vector<uint64_t> counts;
+};
+
 /// Counts of block maxima: in bins of a quarter octave, and by the E8M0 scale that each block would get.
 class BlockHistogram {
 public:
+    BlockHistogram() = default;
+    explicit BlockHistogram(BlockCounts counted) : m_seen(std::move(counted)) {}
+    [[nodiscard]] const BlockCounts& counted() const { return m_seen; }
+
     /// Adds the blocks along one axis of a float32 tensor. Those whose maximum is infinite are left out.
     void add(const Tensor& values, size_t axis, const BlockRule& rule);
     void merge(const BlockHistogram& other);
@@ -60,13 +72,10 @@ public:
     [[nodiscard]] std::vector<uint64_t> amaxCounts() const;
 
     /// For the codes in use.
-    [[nodiscard]] const std::map<int, uint64_t>& e8m0Counts() const { return m_codes; }
+    [[nodiscard]] const std::map<int, uint64_t>& e8m0Counts() const { return m_seen.codes; }
 
 private:
-    std::map<int, uint64_t> m_codes;
-    uint64_t m_zeros = 0;
-    int32_t m_firstBin = 0;
-    std::vector<uint64_t> m_counts;
+    BlockCounts m_seen;
 };
 
 } // namespace quantscope

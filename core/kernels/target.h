@@ -8,6 +8,8 @@
 
 namespace quantscope {
 
+class Device;
+
 /// What a runtime looks at when it picks a kernel for an integer layer.
 struct KernelChoice {
     FilterShape shape;
@@ -26,6 +28,8 @@ struct Target {
     /// Whether pair sums are clamped to 16 bits. If not, `pairing` only tells which pairs to count.
     bool clamps;
     Pairing (*pairing)(const KernelChoice&);
+
+    const Device* device = nullptr; ///< what computes that for us; null for the processor
 };
 
 /// The first is the default.

@@ -9,6 +9,8 @@
 namespace quantscope {
 namespace {
 
+constexpr size_t samplesInDetail = 8;
+
 /// What one sample adds to a Comparison.
 struct SampleResult {
     std::vector<LayerActivity> layers;
@@ -31,7 +33,7 @@ public:
     Comparison run() {
         m_result.notes = m_quantized.notes();
         m_result.unmatched = m_twins.unmatched();
-        for (const LayerMeter& meter : m_meters) m_result.layers.push_back(meter.atRest());
+        m_result.layers = m_twins.atRest();
         for (const Value& output : m_reference.graph.outputs) m_result.outputs.push_back({output.name});
         std::vector<LayerTally> tallies(m_quantized.layers().size());
         if (!m_data.empty()) measureSamples(tallies);
@@ -94,9 +96,13 @@ private:
             m_progress.checkpoint();
             std::deque<Tensor>& twinOutputs = kept[call.id];
             m_meters[call.id].observeReference(call.inputs, twinOutputs.empty() ? Tensor() : twinOutputs.front(),
-                                               {m_target.clamps}, result.layers[call.id]);
+                                               {m_target.clamps}, index < samplesInDetail, result.layers[call.id]);
             if (!twinOutputs.empty()) twinOutputs.pop_front();
         });
+
+        for (LayerActivity& layer : result.layers) {
+            if (layer.cumulative.count > 0) layer.worstSamples = {{m_data.nameOf(index), layer.cumulative.sqnrDb()}};
+        }
 
         // What saturation costs: the same sample with the other kind of sums. Where nothing saturated, that is the
         // same.

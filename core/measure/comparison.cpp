@@ -47,6 +47,13 @@ void LayerActivity::merge(const LayerActivity& other) {
     mergeEach(outputCodes, other.outputCodes, [](uint64_t& all, uint64_t more) { all += more; });
     inputBlocks.merge(other.inputBlocks);
     products += other.products;
+    localErrors.merge(other.localErrors);
+    mergeEach(channelSignal, other.channelSignal, [](float& all, float more) { all += more; });
+    mergeEach(channelNoise, other.channelNoise, [](float& all, float more) { all += more; });
+    constexpr size_t samplesListed = 5;
+    for (const SampleError& sample : other.worstSamples)
+        worstSamples.insert(std::ranges::upper_bound(worstSamples, sample.sqnrDb, {}, &SampleError::sqnrDb), sample);
+    worstSamples.resize(std::min(worstSamples.size(), samplesListed));
 }
 
 void FormatFigures::merge(const FormatFigures& other) {

@@ -40,6 +40,11 @@ struct QuantizerUse {
     void merge(const QuantizerUse& other);
 };
 
+struct SampleError {
+    std::string name;
+    double sqnrDb = 0;
+};
+
 /// What samples show of one layer.
 struct LayerActivity {
     ErrorSums local;
@@ -51,6 +56,11 @@ struct LayerActivity {
     std::vector<uint64_t> outputCodes; ///< of that sample, from the lowest code
     Twin<BlockHistogram> inputBlocks;
     uint64_t products = 0; ///< multiply-accumulates
+
+    Histogram localErrors;           ///< of an even sample of the output, on the first few samples
+    std::vector<float> channelSignal; ///< the power in that sample
+    std::vector<float> channelNoise;
+    std::vector<SampleError> worstSamples; ///< by cumulative error, the worst first
 
     void merge(const LayerActivity& other);
 };
@@ -108,6 +118,8 @@ struct LayerComparison {
     Twin<Histogram> weightValues;
     Twin<BlockHistogram> weightBlocks;
 
+    Histogram weightErrors;
+    std::vector<float> weightSqnrByChannel; ///< infinite where there is no error
     Extent weightExtent;
     std::vector<FormatFigures> formats; ///< only in a survey, in the order of blockFormats
 

@@ -6,6 +6,7 @@
 
 #include "core/kernels/codes.h"
 #include "core/model/rewrites.h"
+#include "core/runtime/geometry.h"
 
 namespace quantscope {
 namespace {
@@ -19,11 +20,16 @@ DataType typeOf(const Tap& tap) {
     return tap.format->codes.isSigned() ? DataType::Int8 : DataType::UInt8;
 }
 
-/// Evenly spaced values. The step shares no factor with the size, so it favours no channel or column.
+/// It shares no factor with the size, so it favours no channel or column.
+size_t evenStep(size_t size, size_t count) {
+    size_t step = size / count + 1;
+    while (step > 1 && std::gcd(step, size) > 1) ++step;
+    return step;
+}
+
 template <class T>
 std::vector<T> evenSample(std::span<const T> values, size_t count) {
-    size_t step = values.size() / count + 1;
-    while (step > 1 && std::gcd(step, values.size()) > 1) ++step;
+    const size_t step = evenStep(values.size(), count);
     std::vector<T> sample;
     sample.reserve(values.size() / step + 1);
     for (size_t i = 0; i < values.size(); i += step) sample.push_back(values[i]);
@@ -128,7 +134,6 @@ LayerMeter::LayerMeter(const LayeredModel& reference, const Layer& layer, const 
       m_integerLayer(quantized.layerNamed(twin.node->name)),
       m_blocks(blocks),
       m_atRest{layer.node->name, layer.op, asQuantizedNode(*twin.node).has_value()} {
-    for (const size_t parent : layer.parents) m_atRest.parents.push_back(reference.layers[parent].node->name);
     const ChannelFactors& factors = changes.factors;
     for (const std::string& tensor : referenceTensors())
         m_factors.push_back(factors.contains(tensor) ? Factors{factors.at(tensor)} : Factors());
@@ -171,7 +176,16 @@ void LayerMeter::measureWeights() {
     const LayerWeights expected = readWeights(m_reference->model, m_reference->index, *m_layer);
     const Tensor found = twinWeights();
     m_depth = expected.layout.filters().depth();
-    m_atRest.weights = errorAgainst(expected.rows, found, {});
+    if (found.shape() == expected.rows.shape()) {
+        for (size_t start = 0; start < found.size(); start += m_depth) {
+            const ErrorSums row = errorSums(expected.rows.values<const float>().subspan(start, m_depth), found.values<const float>().subspan(start, m_depth));
+            m_atRest.weights.merge(row);
+            m_atRest.weightSqnrByChannel.push_back(static_cast<float>(10 * std::log10(row.referencePower / row.errorPower)));
+        }
+        std::vector<float> errors = evenSample(found.values<const float>(), activationsPlotted);
+        std::ranges::transform(errors, evenSample(expected.rows.values<const float>(), activationsPlotted), errors.begin(), std::minus());
+        m_atRest.weightErrors.add(errors);
+    }
     m_atRest.weightExtent = extentOf(expected.rows.values<const float>());
     describeWeights(expected.rows, m_blocks, m_atRest.weightValues.reference, m_atRest.weightBlocks.reference);
     describeWeights(found, m_blocks, m_atRest.weightValues.quantized, m_atRest.weightBlocks.quantized);
@@ -220,7 +234,7 @@ void LayerMeter::observeQuantized(std::span<const Tensor> tensors, LayerActivity
     addBlocks(timesFactors(decoded(tensors[0], m_twin->inputs[0]), m_factors[0]), activity.inputBlocks.quantized);
 }
 
-void LayerMeter::observeReference(std::span<const Tensor> tensors, const Tensor& twinOutput, const RunMode& mode,
+void LayerMeter::observeReference(std::span<const Tensor> tensors, const Tensor& twinOutput, const RunMode& mode, bool withDetails,
                                   LayerActivity& activity) const {
     const Tensor output = clamped(tensors.back(), m_flatEnds);
     const std::span<const Tensor> inputs = tensors.first(tensors.size() - 1);
@@ -242,7 +256,10 @@ void LayerMeter::observeReference(std::span<const Tensor> tensors, const Tensor&
         if (m_twin->ownsQuantizer[i] || !isProduct(m_layer->op))
             activity.inputs[i].merge(useOf(scaledInputs[i], m_twin->inputs[i], m_twin->ownsQuantizer[i]));
     }
-    if (m_alone) activity.local.merge(outputError(output, runAlone(scaledInputs, mode)));
+    const Tensor alone = m_alone ? runAlone(scaledInputs, mode) : Tensor();
+    const ErrorSums local = outputError(output, alone);
+    activity.local.merge(local);
+    if (withDetails && local.count > 0) sampleErrors(output, alone, activity);
     if (!isProduct(m_layer->op)) return;
 
     addBlocks(inputs[0], activity.inputBlocks.reference);
@@ -254,6 +271,31 @@ void LayerMeter::observeReference(std::span<const Tensor> tensors, const Tensor&
                              : output.size() * depth;
     if (m_layer->hasWeights && !output.shape().empty())
         activity.merge({.channelAmax = channelAmax(scaledOutput, m_layer->op.starts_with("Conv"))});
+}
+
+void LayerMeter::sampleErrors(const Tensor& expected, const Tensor& found, LayerActivity& activity) const {
+    const Shape& shape = expected.shape();
+    const std::span<const float> factors = m_factors.back().values;
+    const bool channelsFirst = shape.size() > 2 && (m_layer->op.starts_with("Conv") || !factors.empty());
+    const size_t channels = shape.empty() ? 1 : channelsFirst ? shape[1] : shape.back();
+    const size_t plane = channelsFirst ? expected.size() / shape[0] / channels : 1;
+    LayerActivity seen{.channelSignal = std::vector<float>(m_layer->hasWeights ? channels : 0)};
+    seen.channelNoise = seen.channelSignal;
+    std::vector<float> errors;
+    const std::optional<Affine>& format = m_twin->output.format;
+    for (size_t at = 0, step = evenStep(expected.size(), activationsPlotted); at < expected.size(); at += step) {
+        const size_t channel = at / plane % channels;
+        float value = format ? format->dequantize(codesOf(found)[static_cast<int64_t>(at)]) : found.values<const float>()[at];
+        if (factors.size() == channels) value *= factors[channel];
+        if (m_flatEnds) value = std::clamp(value, m_flatEnds->low, m_flatEnds->high);
+        const float exact = expected.values<const float>()[at];
+        const float error = errors.emplace_back(value - exact);
+        if (!m_layer->hasWeights) continue;
+        seen.channelSignal[channel] += exact * exact;
+        seen.channelNoise[channel] += error * error;
+    }
+    seen.localErrors.add(errors);
+    activity.merge(seen);
 }
 
 std::vector<Tensor> LayerMeter::asTwinHolds(std::span<const Tensor> inputs) const {

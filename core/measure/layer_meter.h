@@ -36,8 +36,9 @@ public:
     /// The float layer's inputs and its output.
     [[nodiscard]] std::vector<std::string> referenceTensors() const;
 
-    /// `twinOutput` is what the whole quantized model gave at this place; it may be empty.
-    void observeReference(std::span<const Tensor> tensors, const Tensor& twinOutput, const RunMode& mode,
+    /// `twinOutput` is what the whole quantized model gave at this place; it may be empty. Details are the local
+    /// error's histogram and channels.
+    void observeReference(std::span<const Tensor> tensors, const Tensor& twinOutput, const RunMode& mode, bool withDetails,
                           LayerActivity& activity) const;
 
     [[nodiscard]] bool canRunAlone() const { return m_alone || m_layer->op == "Gather"; }
@@ -52,6 +53,7 @@ private:
     [[nodiscard]] Tensor twinWeights() const;
     void measureWeights();
     [[nodiscard]] ErrorSums outputError(const Tensor& expected, const Tensor& found) const;
+    void sampleErrors(const Tensor& expected, const Tensor& found, LayerActivity& activity) const;
     void addBlocks(const Tensor& input, BlockHistogram& blocks) const;
     [[nodiscard]] std::vector<Tensor> asTwinHolds(std::span<const Tensor> inputs) const;
     [[nodiscard]] Tensor runAlone(std::span<const Tensor> inputs, const RunMode& mode) const;

@@ -18,6 +18,9 @@ public:
     [[nodiscard]] const QuantizedModel& quantized() const { return m_quantized; }
     [[nodiscard]] const std::vector<LayerMeter>& meters() const { return m_meters; }
 
+    /// For each meter, all that is known before any sample runs.
+    [[nodiscard]] std::vector<LayerComparison> atRest() const;
+
     /// The products of the float model that have no twin.
     [[nodiscard]] const std::vector<std::string>& unmatched() const { return m_unmatched; }
 

@@ -38,7 +38,8 @@ void shareEqualConstants(Graph& graph) {
     std::map<std::string, std::string> twins;
     for (const auto& constant : graph.constants) {
         const Tensor& tensor = constant.second;
-        if (tensor.byteSize() < keyBytes) continue;
+        // With session.x64quantprecision set, ONNX Runtime cannot load a model whose layers share zero points.
+        if (tensor.byteSize() < keyBytes || (tensor.type() == DataType::Int8 && tensor.shape().size() == 1)) continue;
         const char* const bytes = tensor.values<const char>().data();
         const std::tuple key(tensor.type(), tensor.shape(),
                              std::string_view(bytes + (tensor.byteSize() - keyBytes) / 2, keyBytes));

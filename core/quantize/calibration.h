@@ -43,6 +43,9 @@ struct Calibration {
 void calibrate(const Model& model, const std::set<std::string>& tensors, const Dataset& data, Calibration& calibration,
                const Progress& progress = {}, bool withChannels = false);
 
+/// Of the tensors' names and some bytes of each constant. It tells models apart; it is no seal.
+std::string fingerprintOf(const Model& model);
+
 /// The histograms, as JSON, with a fingerprint of the model, as it was loaded, that they belong to.
 void saveCalibration(const Calibration& calibration, const Model& model, const Path& file);
 

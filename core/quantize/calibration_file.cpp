@@ -5,11 +5,10 @@
 #include "core/quantize/calibration.h"
 
 namespace quantscope {
-namespace {
 
 constexpr int formatVersion = 1;
 
-/// FNV-1a over the tensors' names and some bytes of each constant. It tells models apart; it is no seal.
+/// FNV-1a.
 std::string fingerprintOf(const Model& model) {
     uint64_t hash = 14695981039346656037U;
     const auto add = [&](std::string_view bytes) {
@@ -20,8 +19,6 @@ std::string fingerprintOf(const Model& model) {
         add({tensor.values<const char>().data(), std::min<size_t>(tensor.byteSize(), 4096)});
     return fmt::format("{:016x}", hash);
 }
-
-} // namespace
 
 void saveCalibration(const Calibration& calibration, const Model& model, const Path& file) {
     Json tensors = Json::array();

@@ -9,8 +9,8 @@ namespace quantscope {
 /// What one step of tuning did to the score. The first step is the untuned model, and its gain is its score.
 struct TuningStep {
     std::string name;
-    double gainDb;
-    bool isKept;
+    double gainDb = 0;
+    bool isKept = false;
 };
 std::string describe(const std::vector<TuningStep>& steps);
 

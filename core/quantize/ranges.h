@@ -12,6 +12,9 @@ inline constexpr Extent unlimited{-INFINITY, INFINITY};
 /// Automatic calibration spends no codes outside `useful`.
 Affine chooseFormat(const Histogram& histogram, const Scheme& scheme, const Extent& useful = unlimited);
 
+/// With its ends moved as the scheme asks.
+Affine withShares(const Affine& format, const Scheme& scheme);
+
 /// One for each channel.
 std::vector<Affine> chooseFormats(const ChannelSummary& seen, const Scheme& scheme);
 

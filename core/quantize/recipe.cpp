@@ -99,6 +99,8 @@ const std::vector<Setting>& allSettings() {
                {"auto", "minmax", "percentile", "entropy", "mse"}),
         number("percentile", "the percent of values that percentile calibration keeps", &Scheme::percentile, 50.0,
                100.0),
+        number("range-low", "what the lower end of a result's calibrated range is multiplied by", &Scheme::lowShare, leastRangeShare, largestRangeShare),
+        number("range-high", "the same for its upper end", &Scheme::highShare, leastRangeShare, largestRangeShare),
         choice("pair-repair", "keep pair sums within 16 bits on any input, only on this data, or not at all",
                &Scheme::pairRepair, {"always", "data", "none"}),
         choice("conv-results",
@@ -108,6 +110,10 @@ const std::vector<Setting>& allSettings() {
                {"none", "standard"}),
     };
     return settings;
+}
+
+const Setting& settingNamed(const std::string& key) {
+    return allSettings().at(std::ranges::find(allSettings(), key, &Setting::key) - allSettings().begin());
 }
 
 bool LayerRule::matches(const std::string& layer) const {

@@ -21,6 +21,7 @@ struct Setting {
     [[nodiscard]] bool isFlag() const { return choices == std::vector<std::string>{"false", "true"}; }
 };
 const std::vector<Setting>& allSettings();
+const Setting& settingNamed(const std::string& key);
 
 /// Values by Setting::key.
 using Settings = std::map<std::string, std::string>;

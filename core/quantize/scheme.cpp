@@ -27,6 +27,13 @@ bool Scheme::needsRanges() const {
                   : activations != ActivationFormat::Float && activations != ActivationFormat::Dynamic;
 }
 
+double Scheme::bitsPerWeight() const {
+    if (weights == WeightFormat::Float) return 32;
+    const BlockSpec spec = weightBlocks();
+    const double scaleBits = spec.format->scaling <= Scaling::Asymmetric ? 32 : 8;
+    return spec.format->element.bits() + (spec.blockSize > 0 ? scaleBits / static_cast<double>(spec.blockSize) : 0);
+}
+
 BlockSpec Scheme::weightBlocks() const {
     return {&blockFormats.at(static_cast<size_t>(weights)), granularity == Granularity::Block ? blockSize : 0, e8m0,
             granularity == Granularity::Tensor};

@@ -46,6 +46,9 @@ enum class PairRepair : std::uint8_t {
     None,
 };
 
+inline constexpr double leastRangeShare = 0.001;
+inline constexpr double largestRangeShare = 10;
+
 /// How one layer is quantized.
 struct Scheme {
     WeightFormat weights = WeightFormat::Int8;
@@ -59,6 +62,8 @@ struct Scheme {
     bool powerOfTwo = false;
     CalibrationMethod calibration = CalibrationMethod::Auto;
     double percentile = 99.999;
+    double lowShare = 1;  ///< of the calibrated range of the layer's result, at each end
+    double highShare = 1;
     PairRepair pairRepair = PairRepair::Always;
     ConvResults convResults = ConvResults::Auto;
     Tuning tuning = Tuning::Standard; ///< read only for the whole model
@@ -71,6 +76,9 @@ struct Scheme {
 
     /// Whether activations have ranges that data must give.
     [[nodiscard]] bool needsRanges() const;
+
+    /// With those of block scales.
+    [[nodiscard]] double bitsPerWeight() const;
 
     /// Not for float weights.
     [[nodiscard]] BlockSpec weightBlocks() const;

@@ -81,7 +81,7 @@ bool IntegerLayer::canRun(const Node& node) {
 IntegerLayer::IntegerLayer(const Node& node, const GraphIndex& index, const Target& target, bool countPairs)
     : m_node(node),
       m_parts(asQuantizedNode(node).value_or(QuantizedNode())),
-      m_target(&target),
+      m_target(target),
       m_countPairs(countPairs),
       m_outputType(outputTypeOf(node, m_parts, index)),
       m_variables{node.input(0)} {
@@ -114,8 +114,8 @@ IntegerLayer::Weights IntegerLayer::pack(const Tensor& stored, const Tensor& zer
     const Filters filters{codesOf(rows), layout.filters(), perChannel(zeroPoints, layout.filters().outChannels, 0)};
     const KernelChoice choice{filters.shape, unsignedInput, filters.codes.isSigned, m_node.op == "ConvInteger",
                               m_parts.floatOp == "Conv"};
-    return {rows, filters,
-            PackedFilters(filters, m_target->clamps || m_countPairs ? m_target->pairing(choice) : Pairing::None)};
+    const Pairing pairing = m_target.clamps || m_countPairs ? m_target.pairing(choice) : Pairing::None;
+    return {rows, filters, pairing, (m_target.device != nullptr ? *m_target.device : cpuDevice()).load(filters, pairing)};
 }
 
 void IntegerLayer::run(const HostCall& call, const RunMode& mode, LayerTally& tally) const {
@@ -210,13 +210,13 @@ void IntegerLayer::compute(size_t id, Activations input, const Weights& weights,
     }
     if (isByte(output.type())) {
         stage.requantizer = {
-            m_target->rounding, {}, single(operands[m_parts.output.zeroPoint], 0), output.type() == DataType::Int8};
+            m_target.rounding, {}, single(operands[m_parts.output.zeroPoint], 0), output.type() == DataType::Int8};
         for (const float scale : weightScales)
             stage.requantizer->multipliers.push_back(
-                chooseMultiplier(inputScale, scale, outputScale, m_target->rounding));
+                chooseMultiplier(inputScale, scale, outputScale, m_target.rounding));
     }
     LayerTally found{std::vector<uint64_t>(channels)};
-    convolve(input, weights.packed, stage, {mode.clampPairs, found.saturated}, output.values<std::byte>().data());
+    weights.loaded->convolve(input, stage, {mode.clampPairs, found.saturated}, output.values<std::byte>().data());
 
     const int64_t run = input.layout == Layout::ChannelsFirst ? input.outputPixels() : 1;
     if (output.type() == DataType::Float32) {
@@ -224,7 +224,7 @@ void IntegerLayer::compute(size_t id, Activations input, const Weights& weights,
         scaleSums(output, channels, inputScale, weightScales, offsets);
     } else if (stage.requantizer && mode.measureDeviation) {
         std::vector<int32_t> exact(output.size());
-        convolve(input, weights.packed, {stage.bias}, {}, exact.data());
+        weights.loaded->convolve(input, {stage.bias}, {}, exact.data());
         const Codes codes = codesOf(output);
         const double lowest = codes.isSigned ? -128 : 0;
         double worst = 0;
@@ -244,7 +244,7 @@ void IntegerLayer::compute(size_t id, Activations input, const Weights& weights,
 
 std::optional<uint64_t> IntegerLayer::riskyPairs() const {
     if (!m_weights) return std::nullopt;
-    return m_weights->packed.riskyPairs();
+    return m_weights->loaded->riskyPairs();
 }
 
 std::optional<double> IntegerLayer::headroomBits() const {
@@ -262,11 +262,19 @@ std::optional<double> IntegerLayer::headroomBits() const {
 
     int64_t largest = 1;
     for (int64_t filter = 0; filter < filters.shape.outChannels; ++filter) {
-        int64_t positive = 0;
-        for (int64_t i = filter * filters.shape.depth(), end = i + filters.shape.depth(); i < end; ++i) {
-            positive += std::max(filters.codes[i] - forChannel(filters.zeroPoints, filter), 0);
+        const uint8_t* const row = &filters.codes.bytes[filter * filters.shape.depth()];
+        const uint8_t flip = filters.codes.isSigned ? 0x80 : 0;
+        const auto zero = static_cast<uint8_t>(static_cast<uint8_t>(forChannel(filters.zeroPoints, filter)) ^ flip);
+        uint32_t positiveSum = 0;
+        uint32_t negativeSum = 0;
+#pragma omp simd reduction(+ : positiveSum, negativeSum)
+        for (int64_t i = 0; i < filters.shape.depth(); ++i) {
+            const auto code = static_cast<uint8_t>(row[i] ^ flip);
+            positiveSum += static_cast<uint8_t>(code > zero ? code - zero : 0);
+            negativeSum += static_cast<uint8_t>(code < zero ? zero - code : 0);
         }
-        const int64_t negative = positive - m_weights->packed.sums[filter];
+        const int64_t positive = positiveSum;
+        const int64_t negative = negativeSum;
         const int64_t offset = forChannel(biases, filter);
         largest = std::max(
             {largest, positive * above + negative * below + offset, positive * below + negative * above - offset});

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "core/kernels/conv.h"
+#include "core/kernels/device.h"
 #include "core/kernels/target.h"
 #include "core/model/operators.h"
 #include "core/runtime/session.h"
@@ -43,7 +43,7 @@ public:
 
     /// Null where the weights are not constant.
     [[nodiscard]] const Filters* filters() const { return m_weights ? &m_weights->filters : nullptr; }
-    [[nodiscard]] Pairing pairing() const { return m_weights ? m_weights->packed.pairing : Pairing::None; }
+    [[nodiscard]] Pairing pairing() const { return m_weights ? m_weights->pairing : Pairing::None; }
     [[nodiscard]] const std::string& weightsName() const { return m_parts.operands[1].codes; }
 
     /// Weight pairs that could clamp on some input. Zero proves that the layer cannot saturate.
@@ -57,7 +57,8 @@ private:
     struct Weights {
         Tensor rows;
         Filters filters;
-        PackedFilters packed;
+        Pairing pairing;
+        std::shared_ptr<const LoadedFilters> loaded;
     };
     using Operands = std::map<std::string, Tensor>;
 
@@ -69,7 +70,7 @@ private:
 
     Node m_node;
     QuantizedNode m_parts;
-    const Target* m_target;
+    Target m_target;
     bool m_countPairs;
     bool m_signedInput = false;
     DataType m_outputType;

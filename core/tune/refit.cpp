@@ -53,13 +53,15 @@ public:
             std::bind_front(&Refitter::asWritten, this, std::cref(node)));
     }
 
-    /// Returns the weights as the quantized model will have them.
-    Tensor fit(const Node& product, FittedWeights& fitted) const {
+    /// Adds to `all`, and returns the weights as the quantized model will have them.
+    Tensor fit(const Node& product, std::map<std::string, FittedWeights>& all) const {
         const Tensor& stored = *storedWeights(m_index, product.input(1));
         const WeightLayout layout(product, product.op, stored.shape());
         const FilterShape& shape = layout.filters();
         const Tensor rows = layout.toRows(toFloat32(stored)).copy();
         std::vector<std::optional<LeastSquares>> groups = solve(product, layout, rows);
+        if (groups.empty()) return {};
+        FittedWeights& fitted = all[product.name];
 
         const Scheme scheme = m_plan.recipe.schemeFor(product.name);
         RoundColumn roundColumn;
@@ -125,7 +127,8 @@ private:
         const PatchReader reader(product, layout.shape(), exact, std::clamp<int64_t>(6 * shape.depth(), 2048, 8192));
         // Weights that an embedding shares must stay where they are, so nothing is held back to check a move.
         const int64_t fitting = reader.positionsIn(exact.size() - (isTied(m_tied, product) ? 0 : exact.size() / 4));
-        if (fitting == 0) throw InputError("no sample reaches '" + product.name + "'");
+        // Error feedback would hide all error on so few positions, and gain nothing on others.
+        if (fitting < std::min<int64_t>(shape.depth(), 128)) return {};
         const int64_t groupSize = shape.groupFilters() * shape.depth();
         std::vector<std::optional<LeastSquares>> groups(shape.groups);
         parallelFor(shape.groups, 1, [&](int64_t begin, int64_t end) {
@@ -175,10 +178,13 @@ std::map<std::string, FittedWeights> refit(const Model& model, const GraphIndex&
 
     const std::vector<const Node*> products = tunableProducts(model, index, plan.recipe);
     std::map<std::string, FittedWeights> fitted;
-    for (const Node* node = model.graph.nodes.data(); fitted.size() < products.size(); ++node) {
-        progress.report("Refitting weights", fitted.size(), products.size());
-        const Tensor weights = node == products[fitted.size()] ? refitter.fit(*node, fitted[node->name]) : Tensor();
-        if (node != products.back()) refitter.step(*node, weights);
+    size_t done = 0;
+    for (const Node* node = model.graph.nodes.data(); done < products.size(); ++node) {
+        progress.report("Refitting weights", done, products.size());
+        const bool isTunable = node == products[done];
+        const Tensor weights = isTunable ? refitter.fit(*node, fitted) : Tensor();
+        if (isTunable) ++done;
+        if (done < products.size()) refitter.step(*node, weights);
     }
     return fitted;
 }

@@ -163,7 +163,7 @@ private:
         } catch (const InputError&) { // the model holds sequences, or some node runs only in its context
             return choice;
         }
-        return better(choice, after("refitted weights", other));
+        return other.fitted.empty() ? choice : better(choice, after("refitted weights", other));
     }
 
     /// With the steps chosen, the checking samples widen the ranges too.
@@ -175,7 +175,7 @@ private:
             all.merge(best.seen->checking);
         }
         Tuned result{build(best, all, m_target, m_progress)};
-        result.unfitted = [choice = Choice{best.model, best.recipe}, all, &target = m_target] {
+        result.unfitted = [choice = Choice{best.model, best.recipe}, all, target = m_target] {
             return build(choice, all, target, {}).model;
         };
         result.tuning = best.steps;
@@ -216,7 +216,7 @@ private:
     const Progress& m_progress;
 };
 
-Tuner::Tuner(const Dataset& data) : m_checking(data), m_fitting(data) {
+Tuner::Tuner(const Dataset& data, Observations plain, Observations rescaled) : m_checking(data), m_fitting(data), m_plain(std::move(plain)), m_rescaled(std::move(rescaled)) {
     constexpr size_t mostChecking = 16;
     if (data.size() >= 4) std::tie(m_checking, m_fitting) = data.split(std::min(data.items() / 4, mostChecking));
 }

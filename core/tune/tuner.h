@@ -6,11 +6,19 @@
 
 namespace quantscope {
 
+/// What samples showed of a model, with some channel factors or none.
+struct Observations {
+    ChannelFactors factors;
+    Calibration fitting;
+    Calibration checking;
+};
+
 /// Quantizes a model with `--tune standard`: tries each step in turn, and keeps it only if the outputs come closer to
 /// float on samples that it was not fitted to. It remembers its calibrations for the next recipe.
 class Tuner {
 public:
-    explicit Tuner(const Dataset& data);
+    /// The observations are empty, or were made on this same data.
+    Tuner(const Dataset& data, Observations plain, Observations rescaled);
 
     /// Whether tuning has anything to change.
     static bool applies(const Model& model, const Recipe& recipe);
@@ -21,15 +29,11 @@ public:
     };
     Tuned quantize(const Model& model, const Recipe& recipe, const Target& target, const Progress& progress);
 
+    [[nodiscard]] const Observations& plain() const { return m_plain; }
+    [[nodiscard]] const Observations& rescaled() const { return m_rescaled; }
+
 private:
     class Trial;
-
-    /// What samples showed of the model, with some channel factors or none.
-    struct Observations {
-        ChannelFactors factors;
-        Calibration fitting;
-        Calibration checking;
-    };
 
     /// With very few samples, the same ones do both jobs, and so no weights are fitted to them.
     [[nodiscard]] bool checksApart() const { return m_checking.size() != m_fitting.size(); }

@@ -7,11 +7,14 @@
 #include <QHeaderView>
 #include <QLabel>
 #include <QLineEdit>
+#include <QListWidget>
+#include <QMessageBox>
+#include <QPlainTextEdit>
 #include <QPushButton>
+#include <QSettings>
 #include <QSignalSpy>
 #include <QTabBar>
 #include <QTabWidget>
-#include <QTextBrowser>
 #include <QTimer>
 
 #include "app/window/main_window.h"
@@ -21,6 +24,8 @@
 #include "widgets/layer_table.h"
 #include "widgets/report_view.h"
 #include "widgets/text.h"
+#include "core/base/files.h"
+#include "widgets/graph_view.h"
 
 using namespace quantscope;
 using namespace quantscope::test;
@@ -30,7 +35,7 @@ class WindowTest : public QObject {
 
     Folder m_folder;
     Tensor m_samples = Random().normal({12, 3, 8, 8}); // too few to hold any out
-    Path m_model = m_folder.save("float.onnx", smallCnn());
+    Path m_model = m_folder.save("it's $float.onnx", smallCnn());
     Path m_data = m_folder.save("data.npz", {{"x", m_samples}});
     std::unique_ptr<MainWindow> m_window;
 
@@ -44,14 +49,43 @@ class WindowTest : public QObject {
         return QTest::qWaitFor([&] { return !m_window->workspace().isBusy(); }, 60'000);
     }
 
+    void inDialog(const char* action, const std::function<void(QWidget*)>& use) {
+        QTimer::singleShot(0, this, [&] {
+            QWidget* dialog = QApplication::activeModalWidget();
+            use(dialog);
+            if (QTest::currentTestFailed()) dialog->close();
+        });
+        child<QAction>(action)->trigger();
+    }
+
     /// Triggers an action, types into a field of the dialog that it opens, and presses Return.
     bool answer(const char* action, const char* field, const Path& text) {
-        QTimer::singleShot(0, this, [&] {
-            auto* edit = QApplication::activeModalWidget()->findChild<QLineEdit*>(field);
+        inDialog(action, [&](QWidget* dialog) {
+            auto* edit = dialog->findChild<QLineEdit*>(field);
             edit->setText(toQt(text));
             QTest::keyClick(edit, Qt::Key_Return);
         });
-        child<QAction>(action)->trigger();
+        return finishes();
+    }
+
+    /// What the dialog then says, and its equal command.
+    std::pair<QString, QString> exportTo(const Path& file) {
+        std::pair<QString, QString> said;
+        inDialog("export", [&](QWidget* dialog) {
+            dialog->findChild<QLineEdit*>("file")->setText(toQt(file));
+            QTest::keyClick(dialog, Qt::Key_Return);
+            finishes();
+            said = {dialog->findChild<QLabel*>("result")->text(), dialog->findChild<QPlainTextEdit*>("command")->toPlainText()};
+            dialog->close();
+        });
+        return said;
+    }
+
+    bool changeLayer(int layer, const char* operand, const QString& format) {
+        child<ReportView>()->selectLayer(layer);
+        auto* box = child<QComboBox>(operand);
+        box->setCurrentIndex(box->findData(format));
+        emit box->activated(box->currentIndex());
         return finishes();
     }
 
@@ -65,6 +99,8 @@ class WindowTest : public QObject {
     }
 
 private slots:
+    void initTestCase() { QSettings::setPath(QSettings::NativeFormat, QSettings::UserScope, toQt(m_folder / "settings")); }
+
     void init() {
         m_window = std::make_unique<MainWindow>();
         m_window->show();
@@ -82,12 +118,12 @@ private slots:
 
         const QSignalSpy progress(&m_window->workspace(), &Workspace::progressed);
         QVERIFY(answer("data", "data", m_data));
-        QVERIFY(progress.contains(QVariantList{"Comparing", 100}));
+        QVERIFY(progress.contains(QVariantList{"Comparing", 100, -1}));
         QCOMPARE(child<ChartView>("errors")->chart().series[2].y[3],
                  layerNamed(report(), "classifier").activity.cumulative.sqnrDb());
-        for (const int operand : {0, 1}) {
-            child<QTabBar>("operand")->setCurrentIndex(operand);
-            for (const char* name : {"values", "amax", "e8m0"}) {
+        for (const int operand : {0, 1, 2}) {
+            child<QTabBar>("topic")->setCurrentIndex(operand);
+            for (const char* name : {"first", "second", "third"}) {
                 for (const Series& series : child<ChartView>(name)->chart().series) QVERIFY2(!series.x.isEmpty(), name);
             }
         }
@@ -106,39 +142,154 @@ private slots:
 
         QTest::mouseClick(table->viewport(), Qt::LeftButton, {}, table->visualRect(cell(3, 1)).center());
         VERIFY_CONTAINS(child<QLabel>("layerName")->text(), cell(3, 1).data().toString());
-        const Chart before = child<ChartView>("amax")->chart();
+        const Chart before = child<ChartView>("second")->chart();
 
         auto* errors = child<ChartView>("errors");
         QTest::qWait(50); // for the queued replot to lay out the axes
-        QTest::mouseClick(errors->childAt(errors->positionOfLayer(3)), Qt::LeftButton, {}, errors->positionOfLayer(3));
+        QTest::mouseClick(errors->childAt(errors->positionOf(4)), Qt::LeftButton, {}, errors->positionOf(4));
         QCOMPARE(child<ReportView>()->selectedLayer(), 3);
         QCOMPARE(table->currentIndex().siblingAtColumn(1).data().toString(), "classifier");
-        QVERIFY(child<ChartView>("amax")->chart().series[0].y != before.series[0].y);
+        QVERIFY(child<ChartView>("second")->chart().series[0].y != before.series[0].y);
+
+        auto* graph = child<GraphView>();
+        child<QTabWidget>("lists")->setCurrentWidget(graph);
+        QCOMPARE(report().layers[2].parents, (std::vector<std::string>{"first", "second"}));
+        QTest::mouseClick(graph->viewport(), Qt::LeftButton, {}, graph->boxOf(2).center());
+        QCOMPARE(table->currentIndex().siblingAtColumn(1).data().toString(), "sum");
     }
 
     void exportsTheModelThatItShows() {
         QVERIFY(openWithData() && choose("granularity", "tensor"));
-        QVERIFY(answer("export", "fileNameEdit", m_folder / "exported"));
-        VERIFY_CONTAINS(child<QLabel>("status")->text(), "passed the onnx checker");
+        QVERIFY(changeLayer(0, "layer-activations", "int8"));
+        const auto [result, command] = exportTo(m_folder / "exported");
+        VERIFY_CONTAINS(result, "passed the onnx checker");
+        const std::string bytes = File::open(m_folder / "exported.onnx").readAll();
+        std::filesystem::remove(m_folder / "exported.onnx");
+        QCOMPARE(runProgram("/bin/sh", {"-c", BINARY_FOLDER "/" + command.toStdString()}).status, 0);
+        QVERIFY(File::open(m_folder / "exported.onnx").readAll() == bytes);
         const Model exported = loadModel(m_folder / "exported.onnx");
         QCOMPARE(exported.graph.constants.at("w1_s").size(), 1);
         VERIFY_NEAR(stockSqnr(smallCnn(), exported, datasetOf({{m_samples}})), report().outputs[0].error.sqnrDb(),
                     0.01);
     }
 
-    void showsSaturationAndAppliesItsFix() {
-        QVERIFY(openWithData() && choose("pair-repair", "none") && choose("target", "ort-avx2"));
+    void showsWhereAQuantizedModelSaturatesAndRepairsIt() {
+        const Path risky = m_folder / "risky.onnx";
+        QCOMPARE(run({"quantize", m_model, "--data", m_data, "--allow-pair-saturation", "--style", "qoperator", "-o", risky}).status, 0);
+        QVERIFY(answer("open", "fileNameEdit", risky) && answer("data", "data", m_data) && choose("target", "ort-avx2"));
         QVERIFY(!child<ChartView>("saturation")->chart().series[1].x.isEmpty());
-        QVERIFY(child<ChartView>("channels")->isVisible());
-        emit child<QTextBrowser>() -> anchorClicked(QUrl("apply:0"));
+        QCOMPARE(verdictOf(report()).figure, "Fails");
+        child<ReportView>()->selectLayer(report().findings[0].layer.empty() ? report().layers[0].name : report().findings[0].layer);
+        child<QTabBar>("topic")->setCurrentIndex(3);
+        QVERIFY(!child<ChartView>("third")->chart().isEmpty());
+        QTest::mouseClick(child<QPushButton>("apply"), Qt::LeftButton);
         QVERIFY(finishes());
         QCOMPARE(report().riskyPairs(), 0);
         QCOMPARE(child<QComboBox>("pair-repair")->currentText(), "always");
+        exportTo(m_folder / "repaired.onnx");
+        QCOMPARE(run({"validate", m_model, m_folder / "repaired.onnx", "--data", m_data, "--target", "ort-avx2"}).status, 0);
+    }
+
+    void checksPhotosBeforeItRuns() {
+        std::filesystem::create_directory(m_folder / "photos");
+        for (int i = 0; i < 5; ++i) {
+            const Tensor pixels = Random(i).bytes(DataType::UInt8, {16 * 16 * 4});
+            QImage(pixels.values<uint8_t>().data(), 16, 16, QImage::Format_RGBX8888).save(toQt(m_folder / "photos" / (std::to_string(i) + ".png")));
+        }
+        QVERIFY(answer("open", "fileNameEdit", m_model));
+        inDialog("data", [&](QWidget* dialog) {
+            const auto says = [&](const char* text) { return QTest::qWaitFor([&] { return dialog->findChild<QLabel*>("fit")->text().contains(text); }); };
+            auto* field = dialog->findChild<QLineEdit*>("data");
+            field->setText(toQt(m_folder / "photos"));
+            QTest::keyClick(field, Qt::Key_Return);
+            QVERIFY(says("Not ready") && dialog->isVisible());
+            dialog->findChild<QComboBox*>("preset")->setCurrentIndex(2);
+            QVERIFY(says("5 samples fit") && !dialog->findChild<QLabel*>("preview")->pixmap().isNull());
+            QTest::keyClick(field, Qt::Key_Return);
+        });
+        QVERIFY(finishes());
+        QCOMPARE(report().samples, 5);
+        VERIFY_CONTAINS(report().layers[0].activity.worstSamples.at(0).name.c_str(), ".png");
+        VERIFY_CONTAINS(exportTo(m_folder / "photos.onnx").first, "ran a sample as predicted");
+    }
+
+    void aChangeIsEstimatedUndoneAndRedone() {
+        QVERIFY(openWithData());
+        const auto first = m_window->workspace().analysis();
+        child<QAction>("pin")->trigger();
+        QSignalSpy estimates(&m_window->whatIf(), &WhatIf::estimated);
+        QVERIFY(changeLayer(3, "layer-weights", "int4") && (!estimates.isEmpty() || estimates.wait()));
+        VERIFY_NEAR(estimates[0][0].toDouble(), first->report.layers[3].activity.local.sqnrDb(), 5);
+        VERIFY_NEAR(estimates[0][1].toDouble(), report().layers[3].activity.local.sqnrDb(), 5);
+        QCOMPARE(child<ChartView>("errors")->chart().series[3].y[3], first->report.layers[3].activity.cumulative.sqnrDb());
+        QCOMPARE(child<ChartView>("bits")->chart().series[1].name, "int4");
+
+        const auto second = m_window->workspace().analysis();
+        child<QAction>("undo")->trigger();
+        QVERIFY(m_window->workspace().analysis() == first && m_window->workspace().request().recipe.rules.empty());
+        child<QAction>("redo")->trigger();
+        QCOMPARE(m_window->workspace().analysis(), second);
+    }
+
+    void draggingALimitClips() {
+        QVERIFY(openWithData() && choose("calibration", "minmax"));
+        child<ReportView>()->selectLayer(1);
+        child<QTabBar>("topic")->setCurrentIndex(1);
+        QTest::qWait(50);
+        auto* values = child<ChartView>("first");
+        const QVector<double> limits = values->chart().limits;
+        QWidget* plot = values->childAt(values->positionOf(limits[1]));
+        QTest::mousePress(plot, Qt::LeftButton, {}, values->positionOf(limits[1]));
+        QTest::mouseMove(plot, values->positionOf(limits[1] / 3));
+        QTest::mouseRelease(plot, Qt::LeftButton, {}, values->positionOf(limits[1] / 3));
+        QVERIFY(finishes());
+        VERIFY_NEAR(values->chart().limits[1] / limits[1], 1.0 / 3, 0.08);
+        VERIFY_ABOVE(report().layers[1].clippedPercent().value_or(0), 1);
+    }
+
+    void findsAMixAndMeasuresSensitivity() {
+        QVERIFY(openWithData() && choose("weights", "int4") && answer("goal", "sqnr", "30"));
+        QVERIFY(report().passed() && !child<ChartView>("mixes")->chart().isEmpty());
+        child<QAction>("sensitivity")->trigger();
+        QVERIFY(finishes() && !child<ChartView>("sensitivity")->chart().isEmpty());
+        QVERIFY(answer("limits", "min-sqnr", "90"));
+        QCOMPARE(verdictOf(report()).figure, "Fails");
+    }
+
+    void savedWorkOpensAfterItsFolderHasMoved() {
+        std::filesystem::create_directory(m_folder / "here");
+        QVERIFY(answer("open", "fileNameEdit", m_folder.save("here/model.onnx", smallCnn())));
+        QVERIFY(answer("data", "data", m_folder.save("here/data.npz", {{"x", m_samples}})) && changeLayer(3, "layer-weights", "nf4"));
+        const Request request = m_window->workspace().request();
+        Report before = report();
+        inDialog("quit", [](QWidget* question) { qobject_cast<QMessageBox*>(question)->button(QMessageBox::Cancel)->click(); });
+        QVERIFY(m_window->isVisible() && m_window->isWindowModified());
+        QVERIFY(answer("saveWork", "fileNameEdit", m_folder / "here/work") && !m_window->isWindowModified());
+
+        std::filesystem::rename(m_folder / "here", m_folder / "there");
+        init();
+        QVERIFY(answer("open", "fileNameEdit", m_folder / "there/work.quantscope"));
+        QCOMPARE(m_window->workspace().request().recipe, request.recipe);
+        before.model = m_folder / "there/model.onnx";
+        QCOMPARE(toJson(report()), toJson(before));
+        const QSignalSpy progress(&m_window->workspace(), &Workspace::progressed);
+        QVERIFY(choose("target", "tflite") && report().target == "tflite");
+        QVERIFY(std::ranges::none_of(progress, [](const QVariantList& news) { return news[0] == "Calibrating"; }));
+        VERIFY_CONTAINS(child<QListWidget>("recent")->item(0)->text(), "there/work.quantscope");
+
+        QVERIFY(m_window->workspace().analysis() && answer("open", "fileNameEdit", m_folder.write("bad.quantscope", "PK")));
+        VERIFY_CONTAINS(child<QLabel>("error")->text(), "bad.quantscope");
+    }
+
+    void plotsSaveInEveryForm() {
+        QVERIFY(openWithData());
+        for (const auto& [kind, sign] : {std::pair{"png", "PNG"}, {"svg", "cumulative</text>"}, {"pdf", "%PDF"}, {"csv", "cumulative,4,"}})
+            QVERIFY2(child<ChartView>("errors")->rendered(kind, {600, 300}).contains(sign), kind);
     }
 
     void comparesFormatsAndExportsAMix() {
         QVERIFY(openWithData());
-        child<QTabWidget>("pages")->setCurrentIndex(1);
+        child<QTabWidget>("pages")->setCurrentIndex(2);
         QVERIFY(finishes());
         auto* map = child<QTableView>("formatErrors");
         const QModelIndex cell = map->model()->index(3, static_cast<int>(WeightFormat::Nf4));
@@ -147,7 +298,9 @@ private slots:
         QCOMPARE(child<ChartView>("bySize")->chart().series.size(), 6);
 
         QTest::mouseClick(child<QPushButton>("useFormat"), Qt::LeftButton);
-        QVERIFY(finishes() && answer("export", "fileNameEdit", m_folder / "mix.onnx"));
+        QVERIFY(finishes());
+        VERIFY_CONTAINS(child<QLabel>("layerName")->toolTip(), "classifier");
+        exportTo(m_folder / "mix.onnx");
         VERIFY_NEAR(layerNamed(report(), "classifier").weights.sqnrDb(), cell.data().toDouble(), 1);
         QCOMPARE(countOf(loadModel(m_folder / "mix.onnx"), "MatMulBnb4"), 1);
     }

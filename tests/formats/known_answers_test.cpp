@@ -14,6 +14,7 @@
 #include "core/kernels/reference.h"
 #include "core/kernels/target.h"
 #include "tests/support/support.h"
+#include "core/gpu/vulkan.h"
 
 using namespace quantscope;
 using namespace quantscope::test;
@@ -62,7 +63,7 @@ std::vector<uint8_t> bytesOf(const QJsonValue& list) {
     return bytes;
 }
 
-void checkConvolution(const QJsonValue& known) {
+void checkConvolution(const QJsonValue& known, const Device& device) {
     const auto size = [&](const char* key) { return int64_t{known[key].toInt()}; };
     const auto axis = [&](const char* key) {
         return Axis{size(key), size("kernel"), size("stride"), 1, size("pad"), size("pad")};
@@ -90,12 +91,12 @@ void checkConvolution(const QJsonValue& known) {
         const QJsonValue expected = known[key];
         if (expected.isUndefined()) continue;
         const Target& target = targetNamed(name);
-        const PackedFilters filters({{w, true}, shape}, target.pairing({shape}));
+        const auto filters = device.load({{w, true}, shape}, target.pairing({shape}));
         std::vector<uint8_t> y(input.batch * shape.outChannels * input.outputPixels());
         std::vector<int32_t> sums(y.size());
         std::vector<uint64_t> saturated(shape.outChannels);
-        convolve(input, filters, stage, {target.clamps, saturated}, y.data());
-        convolve(input, filters, {stage.bias}, {target.clamps}, sums.data());
+        filters->convolve(input, stage, {target.clamps, saturated}, y.data());
+        filters->convolve(input, {stage.bias}, {target.clamps}, sums.data());
         QCOMPARE(fnv1a(y), expected["y_fnv1a"].toString());
         QCOMPARE(std::reduce(sums.begin(), sums.end(), qint64{0}), expected["acc_sum"].toInteger());
         // A target with exact sums counts what ort-avx2 would clamp.
@@ -130,8 +131,14 @@ private slots:
 
     void convolutions() {
         forEachInstructionSet([&](const std::string&) {
-            for (const QJsonValue known : listed(section("qlinearconv")["cases"])) checkConvolution(known);
+            for (const QJsonValue known : listed(section("qlinearconv")["cases"])) checkConvolution(known, cpuDevice());
         });
+    }
+
+    void convolutionsOnVulkan() {
+        if (vulkanDevices().empty()) QSKIP("there is no Vulkan device");
+        const VulkanDevice device(0);
+        for (const QJsonValue known : listed(section("qlinearconv")["cases"])) checkConvolution(known, device);
     }
 
     void pairSums() {

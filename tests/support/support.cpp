@@ -11,19 +11,6 @@
 #include "core/runtime/session.h"
 
 namespace quantscope::test {
-namespace {
-
-class ListedSamples : public SampleSource {
-public:
-    explicit ListedSamples(std::vector<Sample> samples) : SampleSource("samples"), m_samples(std::move(samples)) {}
-    [[nodiscard]] size_t items() const override { return m_samples.size(); }
-    [[nodiscard]] Sample read(size_t sample) const override { return m_samples[sample]; }
-
-private:
-    std::vector<Sample> m_samples;
-};
-
-} // namespace
 
 Tensor Random::normal(const Shape& shape, float deviation, float mean) {
     Tensor tensor(DataType::Float32, shape);
@@ -62,10 +49,6 @@ Model smallCnn(unsigned seed) {
                     {"b2", random.normal({8}, 0.1F)},
                     {"w3", random.normal({5, 128}, 0.1F)},
                     {"b3", random.normal({5}, 0.1F)}});
-}
-
-Dataset datasetOf(const std::vector<Sample>& samples) {
-    return Dataset(std::make_shared<ListedSamples>(samples));
 }
 
 Dataset randomData(const Model& model, size_t count, float deviation, unsigned seed) {

@@ -39,8 +39,6 @@ Model modelOf(const std::string& graph, const Arrays& constants = {}, int opset 
 /// Two convolutions, a pool and a classifier, on "x" of [N, 3, 8, 8].
 Model smallCnn(unsigned seed = 1);
 
-Dataset datasetOf(const std::vector<Sample>& samples);
-
 /// Normal samples for a model's float inputs, with 1 for each free dimension.
 Dataset randomData(const Model& model, size_t count, float deviation = 1, unsigned seed = 7);
 
