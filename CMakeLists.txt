@@ -34,5 +34,11 @@ add_subdirectory(widgets)
 add_subdirectory(app)
 include(resources/packaging.cmake)
 
+# See core/base/thread_sanitizer.h.
+if(CMAKE_CXX_FLAGS MATCHES "sanitize=thread")
+    set_source_files_properties(core/base/parallel.cpp app/window/jobs.cpp DIRECTORY core app
+        PROPERTIES COMPILE_OPTIONS "-fno-sanitize=thread;-DQUANTSCOPE_THREAD_SANITIZER")
+endif()
+
 enable_testing()
 add_subdirectory(tests)

@@ -52,7 +52,8 @@ void BlockInspector::showBlock() {
     m_values->display(places, {tr("Float"), tr("Code"), tr("Decoded"), tr("Error")}, [block](int row, int column) {
         const std::array<float, 4> figures{block.values[row], static_cast<float>(block.codes[row]), block.decoded[row],
                                            block.decoded[row] - block.values[row]};
-        return HeatMap::Cell{QString::number(figures[column], 'g', 5), QString::number(figures[column], 'g', 9)};
+        return HeatMap::Cell{QString::number(figures[column], 'g', column == 3 ? 2 : 4),
+                             QString::number(figures[column], 'g', 9)};
     });
 }
 

@@ -38,9 +38,9 @@ struct Chart {
     QVector<Series> series;
     QVector<double> limits; ///< x positions to mark, such as where a quantizer clips
     bool limitsMove = false;
-    QStringList ticks;      ///< for a chart of a few named bars, their names
-    QStringList layers;     ///< where x counts layers from 1, their names
-    QString whyEmpty;       ///< shown where no series has a point
+    QStringList ticks;  ///< for a chart of a few named bars, their names
+    QStringList layers; ///< where x counts layers from 1, their names
+    QString whyEmpty;   ///< shown where no series has a point
 
     [[nodiscard]] bool isEmpty() const;
     [[nodiscard]] std::string toCsv() const;

@@ -88,7 +88,8 @@ void addSeries(QCustomPlot* plot, const Series& series, int barIndex, int barCou
         graph->setAntialiasedScatters(graph->antialiased());
         return graph->setScatterStyle({QCPScatterStyle::ssDisc, graph->antialiased() ? 6.0 : 3.0});
     }
-    if (series.kind == Series::Kind::Line) return graph->setScatterStyle({graph->antialiased() ? QCPScatterStyle::ssDisc : QCPScatterStyle::ssNone, 5});
+    if (series.kind == Series::Kind::Line)
+        return graph->setScatterStyle({graph->antialiased() ? QCPScatterStyle::ssDisc : QCPScatterStyle::ssNone, 5});
     graph->setLineStyle(QCPGraph::lsStepLeft);
     graph->setAntialiased(false);
     if (series.kind == Series::Kind::Area) graph->setBrush(faint);
@@ -175,7 +176,8 @@ void ChartView::connectMouse() {
     });
     connect(m_plot, &QCustomPlot::mouseRelease, this, [=, this](const QMouseEvent* event) {
         const int limit = std::exchange(m_dragged, -1);
-        if (limit >= 0 && m_limits[limit]->point1->key() != m_chart.limits[limit]) emit limitMoved(limit, valueAt(event));
+        if (limit >= 0 && m_limits[limit]->point1->key() != m_chart.limits[limit])
+            emit limitMoved(limit, valueAt(event));
     });
 }
 
@@ -211,7 +213,7 @@ void ChartView::display(Chart chart) {
     drawn.removeIf([](const Series& series) { return series.x.isEmpty(); });
     for (int i = 0; i < drawn.size(); ++i)
         addSeries(m_plot, drawn[i], i, static_cast<int>(drawn.size()), m_chart.yScale == Scale::Logarithmic);
-    QColor ink = palette().color(QPalette::Text);
+    QColor ink = palette().color(QPalette::Active, QPalette::Text);
     ink.setAlpha(170);
     for (const double limit : m_chart.isEmpty() ? QVector<double>() : m_chart.limits)
         m_limits << addVerticalLine(m_plot, limit, QPen(ink, m_chart.limitsMove ? 2 : 1, Qt::DashLine));
@@ -223,7 +225,7 @@ void ChartView::display(Chart chart) {
         reason->setFont(font());
         reason->setColor(ink);
     }
-    QColor highlight = palette().color(QPalette::Highlight);
+    QColor highlight = palette().color(QPalette::Active, QPalette::Highlight);
     highlight.setAlpha(70);
     m_mark = addVerticalLine(m_plot, 0, QPen(highlight, 9));
     m_mark->setLayer("grid");
@@ -233,14 +235,14 @@ void ChartView::display(Chart chart) {
 }
 
 void ChartView::applyPalette() {
-    const QColor text = palette().color(QPalette::Text);
+    const QColor text = palette().color(QPalette::Active, QPalette::Text);
     QColor faint = text;
     faint.setAlpha(28);
     QFont small = font();
     small.setPointSizeF(small.pointSizeF() * 0.9);
     QFont bold = font();
     bold.setBold(true);
-    m_plot->setBackground(palette().base());
+    m_plot->setBackground(palette().brush(QPalette::Active, QPalette::Base));
     m_title->setFont(bold);
     m_title->setTextColor(text);
     m_plot->legend->setFont(small);
@@ -295,7 +297,9 @@ void ChartView::showValuesAt(QPoint position) {
         const auto isNear = [&](double value) { return std::abs(positionOf(value).x() - position.x()) <= 6; };
         const qsizetype near = std::ranges::find_if(series.x, isNear) - series.x.begin();
         const bool isBinned = series.kind >= Series::Kind::Area;
-        if (isWhole ? at >= 0 && series.x[at] == x : isBinned ? at >= 0 && at + 1 < series.x.size() : near < series.x.size())
+        if (isWhole    ? at >= 0 && series.x[at] == x
+            : isBinned ? at >= 0 && at + 1 < series.x.size()
+                       : near < series.x.size())
             text += QString("\n%1: %2").arg(series.name).arg(series.y[isWhole || isBinned ? at : near], 0, 'g', 4);
     }
     QToolTip::showText(m_plot->mapToGlobal(position), plainToolTip(text), m_plot);
@@ -334,7 +338,8 @@ void ChartView::save(const std::string& kind) {
     dialog.setAcceptMode(QFileDialog::AcceptSave);
     dialog.setDefaultSuffix(toQt(kind));
     try {
-        if (dialog.exec() == QDialog::Accepted) replaceFile(dialog.selectedFiles()[0].toStdString(), rendered(kind, size()).toStdString());
+        if (dialog.exec() == QDialog::Accepted)
+            replaceFile(dialog.selectedFiles()[0].toStdString(), rendered(kind, size()).toStdString());
     } catch (const InputError& error) {
         QMessageBox::warning(this, tr("Save the plot"), plainToolTip(error.what()));
     }
@@ -369,7 +374,8 @@ void ChartView::keyPressEvent(QKeyEvent* event) {
 void ChartView::contextMenuEvent(QContextMenuEvent* event) {
     QMenu menu;
     menu.addAction(tr("Reset zoom"), this, &ChartView::resetZoom);
-    for (const char* kind : {"png", "svg", "pdf", "csv"}) menu.addAction(tr("Save as %1…").arg(QString(kind).toUpper()), this, [this, kind] { save(kind); });
+    for (const char* kind : {"png", "svg", "pdf", "csv"})
+        menu.addAction(tr("Save as %1…").arg(QString(kind).toUpper()), this, [this, kind] { save(kind); });
     menu.exec(event->globalPos());
 }
 

@@ -10,7 +10,8 @@ QString findingsHtml(const Report& report, bool withLinks) {
     const auto escaped = [](const std::string& text) { return toQt(text).toHtmlEscaped(); };
     QString html;
     for (const Verdict& verdict : report.verdicts)
-        html += QString("<p><b>%1</b> ").arg(verdict.passed ? "PASS" : "FAIL") + escaped(verdict.limit + ": " + verdict.message) + "</p>";
+        html += QString("<p><b>%1</b> ").arg(verdict.passed ? "PASS" : "FAIL") +
+                escaped(verdict.limit + ": " + verdict.message) + "</p>";
     if (report.findings.empty()) html += "<p>Nothing stands out.</p>";
     for (size_t i = 0; i < report.findings.size(); ++i) {
         const Finding& finding = report.findings[i];
@@ -38,7 +39,8 @@ FindingsView::FindingsView(QWidget* parent) : QTextBrowser(parent) {
 }
 
 void FindingsView::changeEvent(QEvent* event) {
-    if (event->type() == QEvent::PaletteChange && m_report) display(m_report); // links take their colour when they are set
+    if (event->type() == QEvent::PaletteChange && m_report)
+        display(m_report); // links take their colour when they are set
     QTextBrowser::changeEvent(event);
 }
 

@@ -8,9 +8,9 @@
 #include "widgets/block_inspector.h"
 #include "widgets/chart_view.h"
 #include "widgets/heat_map.h"
+#include "widgets/layer_charts.h"
 #include "widgets/layout.h"
 #include "widgets/text.h"
-#include "widgets/layer_charts.h"
 
 namespace quantscope {
 
@@ -31,7 +31,8 @@ FormatsView::FormatsView(QWidget* parent)
     auto* layout = new QVBoxLayout(this);
     layout->setContentsMargins({});
     QSplitter* plots = split("formatPlots", Qt::Horizontal, {{m_bySize, 4}, {m_amax, 3}, {m_e8m0, 3}});
-    layout->addWidget(split("formats", Qt::Vertical, {{split("formatMaps", Qt::Horizontal, {{maps, 7}, {m_inspector, 3}}), 9}, {plots, 5}}));
+    layout->addWidget(split("formats", Qt::Vertical,
+                            {{split("formatMaps", Qt::Horizontal, {{maps, 7}, {m_inspector, 3}}), 9}, {plots, 5}}));
 
     connect(m_errors->selectionModel(), &QItemSelectionModel::currentChanged, this, &FormatsView::showCell);
     connect(m_exponents->selectionModel(), &QItemSelectionModel::currentRowChanged, this,
@@ -60,7 +61,8 @@ void FormatsView::selectLayer(const std::string& name) {
     m_chosen = name;
     const std::vector<LayerComparison>& layers = m_survey->report.layers;
     const auto found = std::ranges::find(layers, name, &LayerComparison::name);
-    if (found != layers.end()) m_errors->setCurrentIndex(m_errors->currentIndex().siblingAtRow(static_cast<int>(found - layers.begin()) + 1));
+    if (found != layers.end())
+        m_errors->setCurrentIndex(m_errors->currentIndex().siblingAtRow(static_cast<int>(found - layers.begin()) + 1));
 }
 
 // The first row is the whole model.

@@ -70,7 +70,8 @@ QRect GraphView::boxOf(int index) const {
 }
 
 void GraphView::fitScrollBars() {
-    const QSize beyond = QSize((m_grid.width() + 1) * cell().width(), (m_grid.height() + 1) * cell().height()) - viewport()->size();
+    const QSize beyond =
+        QSize((m_grid.width() + 1) * cell().width(), (m_grid.height() + 1) * cell().height()) - viewport()->size();
     horizontalScrollBar()->setRange(0, beyond.width());
     verticalScrollBar()->setRange(0, beyond.height());
     horizontalScrollBar()->setPageStep(viewport()->width());
@@ -98,24 +99,29 @@ void GraphView::paintEvent(QPaintEvent* /*event*/) {
         if (upper.bottom() > visible.bottom() || lower.top() < 0) continue;
         // An edge that skips rows goes down the gap beside the boxes.
         const bool skips = m_places[to].y() > m_places[from].y() + 1;
-        QPainterPath path(skips ? QPoint(upper.left(), upper.center().y()) : QPoint(upper.center().x(), upper.bottom()));
+        QPainterPath path(skips ? QPoint(upper.left(), upper.center().y())
+                                : QPoint(upper.center().x(), upper.bottom()));
         const int gap = upper.left() - 6 - 4 * (from % 4);
         if (skips) path.lineTo(gap, upper.center().y()), path.lineTo(gap, lower.top() - 6);
         path.lineTo(skips ? lower.left() + 16 : lower.center().x(), lower.top());
-        painter.strokePath(path, QPen(palette().color(from == m_selected || to == m_selected ? QPalette::Link : QPalette::PlaceholderText), 1.2));
+        painter.strokePath(
+            path,
+            QPen(palette().color(from == m_selected || to == m_selected ? QPalette::Link : QPalette::PlaceholderText),
+                 1.2));
     }
     for (int i = 0; i < std::ssize(m_places); ++i) {
         const QRect box = boxOf(i);
         if (!box.intersects(visible)) continue;
         const LayerComparison& layer = m_report->layers[i];
         const std::optional<double> error = errorOf(*m_report, layer);
-        painter.setPen(i == m_selected ? QPen(palette().color(QPalette::Link), 3) : QPen(palette().color(QPalette::PlaceholderText), 1));
+        painter.setPen(i == m_selected ? QPen(palette().color(QPalette::Link), 3)
+                                       : QPen(palette().color(QPalette::PlaceholderText), 1));
         painter.setBrush(error ? heatColour(shadeAt(*error)) : palette().color(QPalette::Window));
         painter.drawRoundedRect(box, 4, 4);
         painter.setPen(error ? textOnHeat(shadeAt(*error)) : palette().color(QPalette::Text));
         painter.drawText(box, Qt::AlignCenter,
-                         fontMetrics().elidedText(toQt(layer.name).simplified(), Qt::ElideMiddle, box.width() - 8) + "\n" + toQt(layer.op) +
-                             (error ? tr(", %1 dB").arg(*error, 0, 'f', 1) : ""));
+                         fontMetrics().elidedText(toQt(layer.name).simplified(), Qt::ElideMiddle, box.width() - 8) +
+                             "\n" + toQt(layer.op) + (error ? tr(", %1 dB").arg(*error, 0, 'f', 1) : ""));
     }
     paintLegend(painter);
 }

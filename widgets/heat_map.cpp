@@ -3,8 +3,8 @@
 #include <QHeaderView>
 #include <algorithm>
 
-#include "widgets/text.h"
 #include "widgets/colours.h"
+#include "widgets/text.h"
 
 namespace quantscope {
 namespace {
@@ -37,7 +37,7 @@ public:
     }
 
     [[nodiscard]] QVariant headerData(int section, Qt::Orientation orientation, int role) const override {
-        constexpr int longest = 34;
+        constexpr int longest = 26;
         const QString text = (orientation == Qt::Horizontal ? m_columns : m_rows).value(section);
         if (role == Qt::ToolTipRole) return plainToolTip(text);
         return role == Qt::DisplayRole ? (text.size() > longest ? "…" + text.last(longest) : text) : QVariant();

@@ -58,7 +58,12 @@ Series overChannels(Series series, const std::vector<T>& values) {
 }
 
 Chart byChannel(const QString& title, const QString& yTitle, const QVector<Series>& series, const QString& whyEmpty) {
-    return {.title = title, .xTitle = "output channel", .yTitle = yTitle, .xScale = Chart::Scale::Whole, .series = series, .whyEmpty = whyEmpty};
+    return {.title = title,
+            .xTitle = "output channel",
+            .yTitle = yTitle,
+            .xScale = Chart::Scale::Whole,
+            .series = series,
+            .whyEmpty = whyEmpty};
 }
 
 } // namespace
@@ -145,20 +150,26 @@ Chart worstSamples(const LayerComparison& layer) {
 }
 
 Chart rangeByChannel(const LayerComparison& layer) {
-    return byChannel("Range by channel", "largest magnitude", {overChannels({"float output", Kind::Bars, sky}, layer.activity.channelAmax)},
-                     layer.activity.inputs.empty() ? "No sample ran through this layer." : "Only layers with weights are\nmeasured by channel.");
+    return byChannel("Range by channel", "largest magnitude",
+                     {overChannels({"float output", Kind::Bars, sky}, layer.activity.channelAmax)},
+                     layer.activity.inputs.empty() ? "No sample ran through this layer."
+                                                   : "Only layers with weights are\nmeasured by channel.");
 }
 
 Chart errorByChannel(const LayerComparison& layer) {
     std::vector<double> local(layer.activity.channelSignal.size());
-    std::ranges::transform(layer.activity.channelSignal, layer.activity.channelNoise, local.begin(), [](double signal, double noise) { return 10 * std::log10(signal / noise); });
-    return byChannel("Error by channel", "SQNR (dB)", {overChannels({"weight", Kind::Points, green}, layer.weightSqnrByChannel), overChannels({"local", Kind::Points, blue}, local)},
+    std::ranges::transform(layer.activity.channelSignal, layer.activity.channelNoise, local.begin(),
+                           [](double signal, double noise) { return 10 * std::log10(signal / noise); });
+    return byChannel("Error by channel", "SQNR (dB)",
+                     {overChannels({"weight", Kind::Points, green}, layer.weightSqnrByChannel),
+                      overChannels({"local", Kind::Points, blue}, local)},
                      "This layer has no error by channel.");
 }
 
 Chart saturationByChannel(const LayerComparison& layer) {
     const std::vector<uint64_t> counts = layer.saturatedPairs > 0 ? layer.saturatedByChannel : std::vector<uint64_t>();
-    return byChannel("Saturation by channel", "count", {overChannels({"saturated pairs", Kind::Bars, purple}, counts)}, "No pair saturates in this layer.");
+    return byChannel("Saturation by channel", "count", {overChannels({"saturated pairs", Kind::Bars, purple}, counts)},
+                     "No pair saturates in this layer.");
 }
 
 Chart errorByBlockSize(const std::vector<FormatFigures>& formats) {

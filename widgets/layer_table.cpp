@@ -55,7 +55,8 @@ QVariant LayerModel::data(const QModelIndex& index, int role) const {
     const LayerComparison& layer = m_report->layers[index.row()];
     if (index.column() < firstFigure) {
         if (role != Qt::DisplayRole && role != SortRole && role != Qt::ToolTipRole) return {};
-        const QVariant value = index.column() == 0 ? QVariant(index.row() + 1) : toQt(index.column() == nameColumn ? layer.name : layer.op);
+        const QVariant value = index.column() == 0 ? QVariant(index.row() + 1)
+                                                   : toQt(index.column() == nameColumn ? layer.name : layer.op);
         return role == Qt::ToolTipRole ? plainToolTip(value.toString()) : value;
     }
 

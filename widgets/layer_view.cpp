@@ -26,7 +26,8 @@ LayerView::LayerView(QWidget* parent)
     m_topic->setObjectName("topic");
     m_topic->setAccessibleName(tr("Plots of the selected layer"));
     m_topic->setDrawBase(false);
-    for (const QString& title : {tr("&Weights"), tr("&Activations"), tr("Err&ors"), tr("&Channels")}) m_topic->addTab(title);
+    for (const QString& title : {tr("&Weights"), tr("&Activations"), tr("Err&ors"), tr("&Channels")})
+        m_topic->addTab(title);
     m_caption->setObjectName("layerName");
     m_caption->setSizePolicy(QSizePolicy::Ignored, QSizePolicy::Preferred);
     m_caption->setIndent(8);
@@ -40,7 +41,8 @@ LayerView::LayerView(QWidget* parent)
         box->setObjectName(toQt("layer-" + key));
         box->setAccessibleName(tr("This layer's %1").arg(toQt(key)));
         box->setToolTip(box->accessibleName());
-        for (const std::string& choice : settingNamed(key).choices) box->addItem(toQt(key.substr(0, 1)).toUpper() + ": " + toQt(choice), toQt(choice));
+        for (const std::string& choice : settingNamed(key).choices)
+            box->addItem(toQt(key.substr(0, 1)).toUpper() + ": " + toQt(choice), toQt(choice));
         connect(box, &QComboBox::activated, this, [this, key, box] {
             emit ruleRequested({layer().name, {{key, box->currentData().toString().toStdString()}}});
         });
@@ -65,7 +67,7 @@ const LayerComparison& LayerView::layer() const {
 }
 
 bool LayerView::canChange() const {
-    return m_index >= 0 && m_report->recipe && m_report->quantizedModel.empty() && m_report->modelBytes != m_report->quantizedBytes;
+    return m_index >= 0 && m_report->recipe && m_report->quantizedModel.empty() && !m_report->isRepairOnly;
 }
 
 void LayerView::display(std::shared_ptr<const Report> report, int index) {
@@ -82,7 +84,8 @@ void LayerView::display(std::shared_ptr<const Report> report, int index) {
         box->setEnabled(key != "weights" || layer().weights.count > 0);
         if (canChange()) box->setCurrentIndex(box->findData(toQt(settingNamed(key).get(m_report->schemeOf(layer())))));
     }
-    if (index >= 0 && layer().weights.count == 0 && m_report->samples > 0 && m_topic->currentIndex() == OfWeights) m_topic->setCurrentIndex(OfActivations);
+    if (index >= 0 && layer().weights.count == 0 && m_report->samples > 0 && m_topic->currentIndex() == OfWeights)
+        m_topic->setCurrentIndex(OfActivations);
     showCharts();
 }
 
@@ -90,7 +93,8 @@ void LayerView::showCharts() {
     const Operand operand = m_topic->currentIndex() == OfWeights ? Operand::Weights : Operand::Activations;
     std::array<Chart, 3> charts;
     if (m_topic->currentIndex() == OfErrors) {
-        charts = {errorHistogram(layer(), Operand::Weights), errorHistogram(layer(), Operand::Activations), worstSamples(layer())};
+        charts = {errorHistogram(layer(), Operand::Weights), errorHistogram(layer(), Operand::Activations),
+                  worstSamples(layer())};
     } else if (m_topic->currentIndex() == OfChannels) {
         charts = {rangeByChannel(layer()), errorByChannel(layer()), saturationByChannel(layer())};
     } else {
@@ -107,11 +111,17 @@ void LayerView::showCharts() {
 void LayerView::moveLimit(int end, double value) {
     const Scheme scheme = m_report->schemeOf(layer());
     const double share = (end == 0 ? scheme.lowShare : scheme.highShare) * value / m_charts[0]->chart().limits[end];
-    emit ruleRequested({layer().name, {{end == 0 ? "range-low" : "range-high", QString::number(std::clamp(share, leastRangeShare, largestRangeShare), 'g', 3).toStdString()}}});
+    emit ruleRequested(
+        {layer().name,
+         {{end == 0 ? "range-low" : "range-high",
+           QString::number(std::clamp(share, leastRangeShare, largestRangeShare), 'g', 3).toStdString()}}});
 }
 
 void LayerView::showEstimate(double beforeDb, double afterDb) {
-    m_caption->setText(tr("Local SQNR goes from about %1 to %2 dB, untuned, in %3").arg(beforeDb, 0, 'f', 1).arg(afterDb, 0, 'f', 1).arg(toQt(layer().name)));
+    m_caption->setText(tr("Local SQNR goes from about %1 to %2 dB, untuned, in %3")
+                           .arg(beforeDb, 0, 'f', 1)
+                           .arg(afterDb, 0, 'f', 1)
+                           .arg(toQt(layer().name)));
 }
 
 } // namespace quantscope

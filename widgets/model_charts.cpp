@@ -42,8 +42,10 @@ Chart errorByLayer(const Report& report, const Report* pinned) {
     if (pinned != nullptr) {
         std::map<std::string_view, double> before;
         for (const LayerComparison& layer : pinned->layers)
-            before[layer.name] = sqnrOf(pinned->samples > 0 ? layer.activity.cumulative : layer.weights).value_or(exact);
-        Series& series = chart.series.emplace_back(Series{pinned->samples > 0 ? "pinned cumulative" : "pinned weight", Kind::Dashes, grey});
+            before[layer.name] =
+                sqnrOf(pinned->samples > 0 ? layer.activity.cumulative : layer.weights).value_or(exact);
+        Series& series = chart.series.emplace_back(
+            Series{pinned->samples > 0 ? "pinned cumulative" : "pinned weight", Kind::Dashes, grey});
         for (size_t i = 0; i < report.layers.size(); ++i) {
             const auto found = before.find(report.layers[i].name);
             if (found == before.end() || found->second >= exact) continue;
@@ -68,21 +70,26 @@ Chart saturationByLayer(const Report& report) {
 
 Chart sensitivityByLayer(const Report& report) {
     Chart chart = byLayer(report, "Sensitivity: the outputs with one layer quantized", "SQNR (dB)");
-    chart.series = {columnSeries(report, "weight_sensitivity_db", {"its weights", Kind::Points, green}, -exact, exact),
-                    columnSeries(report, "activation_sensitivity_db", {"its activations", Kind::Points, orange}, -exact, exact),
-                    columnSeries(report, "sensitivity_db", {"both", Kind::Dashes, blue}, -exact, exact)};
-    chart.whyEmpty = report.samples > 0 ? "This runs the model twice for each layer.\nPress Measure to start." : "Choose data to measure sensitivity.";
+    chart.series = {
+        columnSeries(report, "weight_sensitivity_db", {"its weights", Kind::Points, green}, -exact, exact),
+        columnSeries(report, "activation_sensitivity_db", {"its activations", Kind::Points, orange}, -exact, exact),
+        columnSeries(report, "sensitivity_db", {"both", Kind::Dashes, blue}, -exact, exact)};
+    chart.whyEmpty = report.samples > 0 ? "This runs the model twice for each layer.\nPress Measure to start."
+                                        : "Choose data to measure sensitivity.";
     return chart;
 }
 
 Chart bitsByLayer(const Report& report) {
     Chart chart = byLayer(report, "Weight formats by layer", "bits for each weight");
     std::map<WeightFormat, Series> formats;
-    for (size_t i = 0; i < report.layers.size() && report.recipe; ++i) {
+    for (size_t i = 0; i < report.layers.size() && report.recipe && !report.isRepairOnly; ++i) {
         if (report.layers[i].weights.count == 0) continue;
         const Scheme scheme = report.schemeOf(report.layers[i]);
         const std::array palette{blue, orange, green, purple, red, sky};
-        Series& series = formats.try_emplace(scheme.weights, toQt(settingNamed("weights").get(scheme)), Kind::Points, palette[formats.size() % palette.size()]).first->second;
+        Series& series = formats
+                             .try_emplace(scheme.weights, toQt(settingNamed("weights").get(scheme)), Kind::Points,
+                                          palette[formats.size() % palette.size()])
+                             .first->second;
         series.x << static_cast<double>(i + 1);
         series.y << scheme.bitsPerWeight();
     }

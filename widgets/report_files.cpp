@@ -3,9 +3,9 @@
 #include "core/analysis/columns.h"
 #include "widgets/chart_view.h"
 #include "widgets/findings_view.h"
-#include "widgets/text.h"
 #include "widgets/layer_charts.h"
 #include "widgets/model_charts.h"
+#include "widgets/text.h"
 
 namespace quantscope {
 namespace {
@@ -72,7 +72,8 @@ QString toHtml(const Report& report) {
     html += "</table><h2>Findings</h2>" + findingsHtml(report, false);
     if (report.isSurvey()) return html + surveyHtml(report);
     html += "<h2>Layers</h2>";
-    html += picture(errorByLayer(report), {1080, 300}) + picture(saturationByLayer(report), {1080, 240}) + picture(sensitivityByLayer(report), {1080, 260}) + picture(qualityBySize(report), {1080, 260}) +
+    html += picture(errorByLayer(report), {1080, 300}) + picture(saturationByLayer(report), {1080, 240}) +
+            picture(sensitivityByLayer(report), {1080, 260}) + picture(qualityBySize(report), {1080, 260}) +
             layerTable(report);
 
     html += "<h2>The layers with the most error</h2>";
@@ -82,7 +83,9 @@ QString toHtml(const Report& report) {
             for (const auto chart : {valueHistogram, amaxHistogram, e8m0Histogram})
                 html += picture(chart(*layer, operand), {355, 220});
         }
-        for (const Chart& chart : {errorHistogram(*layer, Operand::Weights), errorHistogram(*layer, Operand::Activations), worstSamples(*layer), rangeByChannel(*layer), errorByChannel(*layer), saturationByChannel(*layer)})
+        for (const Chart& chart :
+             {errorHistogram(*layer, Operand::Weights), errorHistogram(*layer, Operand::Activations),
+              worstSamples(*layer), rangeByChannel(*layer), errorByChannel(*layer), saturationByChannel(*layer)})
             html += picture(chart, {355, 220});
     }
     return html;

@@ -61,7 +61,11 @@ QWidget* ReportView::createLists() {
 
 QWidget* ReportView::createPlots() {
     m_plots->setObjectName("plots");
-    for (const auto& [name, title] : {std::pair{"errors", tr("Error")}, {"saturation", tr("Saturation")}, {"sensitivity", tr("Sensitivity")}, {"bits", tr("Bits")}, {"mixes", tr("Mixes")}}) {
+    for (const auto& [name, title] : {std::pair{"errors", tr("Error")},
+                                      {"saturation", tr("Saturation")},
+                                      {"sensitivity", tr("Sensitivity")},
+                                      {"bits", tr("Bits")},
+                                      {"mixes", tr("Mixes")}}) {
         m_plots->addTab(m_charts[name] = new ChartView(name), title);
         connect(m_charts[name], &ChartView::layerClicked, this, qOverload<int>(&ReportView::selectLayer));
     }
@@ -70,12 +74,14 @@ QWidget* ReportView::createPlots() {
     m_plots->setCornerWidget(m_measure);
     m_measure->hide();
     connect(m_measure, &QPushButton::clicked, this, &ReportView::sensitivityRequested);
-    connect(m_plots, &QTabWidget::currentChanged, this, [this] { m_measure->setVisible(m_plots->currentWidget() == m_charts["sensitivity"]); });
+    connect(m_plots, &QTabWidget::currentChanged, this,
+            [this] { m_measure->setVisible(m_plots->currentWidget() == m_charts["sensitivity"]); });
     return m_plots;
 }
 
 void ReportView::display(std::shared_ptr<const Report> report, const std::shared_ptr<const Report>& pinned) {
-    const std::string previous = m_selected >= 0 && report->model == m_report->model ? m_report->layers[m_selected].name : "";
+    const std::string previous =
+        m_selected >= 0 && report->model == m_report->model ? m_report->layers[m_selected].name : "";
     if (!report->mixes.empty() && m_report->mixes.empty()) m_plots->setCurrentWidget(m_charts["mixes"]);
     m_report = std::move(report);
     m_selected = -1;

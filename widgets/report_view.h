@@ -24,7 +24,8 @@ class ReportView : public QWidget {
 public:
     explicit ReportView(QWidget* parent = nullptr);
 
-    /// Keeps the selected layer if the new report has one of that name, and else selects the worst. `pinned` may be null.
+    /// Keeps the selected layer if the new report has one of that name, and else selects the worst. `pinned` may be
+    /// null.
     void display(std::shared_ptr<const Report> report, const std::shared_ptr<const Report>& pinned = {});
 
     [[nodiscard]] int selectedLayer() const { return m_selected; }

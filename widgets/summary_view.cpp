@@ -10,8 +10,12 @@
 namespace quantscope {
 
 SummaryView::SummaryView(QWidget* parent)
-    : QWidget(parent), m_cards(new QHBoxLayout), m_strip(new QWidget), m_message(plainLabel({})),
-      m_show(new QPushButton(tr("Show the layer"))), m_apply(new QPushButton(tr("Apply the fix"))) {
+    : QWidget(parent),
+      m_cards(new QHBoxLayout),
+      m_strip(new QWidget),
+      m_message(plainLabel({})),
+      m_show(new QPushButton(tr("Show the layer"))),
+      m_apply(new QPushButton(tr("Apply the fix"))) {
     m_message->setWordWrap(true);
     m_apply->setObjectName("apply");
     auto* strip = new QHBoxLayout(m_strip);
@@ -24,14 +28,16 @@ SummaryView::SummaryView(QWidget* parent)
     column->addLayout(m_cards);
     column->addWidget(m_strip);
     connect(m_show, &QPushButton::clicked, this, [this] { emit layerRequested(m_finding.layer); });
-    connect(m_apply, &QPushButton::clicked, this, [this] { emit ruleRequested(m_finding.change.value_or(LayerRule())); });
+    connect(m_apply, &QPushButton::clicked, this,
+            [this] { emit ruleRequested(m_finding.change.value_or(LayerRule())); });
 }
 
 void SummaryView::showFinding(const Report& report) {
     m_strip->setVisible(!report.findings.empty());
     if (report.findings.empty()) return;
     m_finding = report.findings[0];
-    m_message->setText(toQt((m_finding.layer.empty() ? "" : m_finding.layer + ": ") + m_finding.message + " " + m_finding.fix));
+    m_message->setText(
+        toQt((m_finding.layer.empty() ? "" : m_finding.layer + ": ") + m_finding.message + " " + m_finding.fix));
     m_show->setVisible(!m_finding.layer.empty());
     m_apply->setVisible(m_finding.change.has_value());
 }
@@ -56,8 +62,10 @@ void SummaryView::display(const Report& report, const Report* pinned) {
         const bool isOutput = line.label.starts_with("Output ");
         if (isOutput && line.label != kept) continue;
         const auto earlier = std::ranges::find(before, line.label, &Headline::label);
-        QWidget* card = addCard(isOutput && outputs.size() > 1 ? tr("Worst of %1 outputs").arg(outputs.size()) : toQt(line.label),
-                toQt(line.figure), earlier != before.end() ? tr("pinned: %1").arg(toQt(earlier->figure)) : toQt(line.detail));
+        QWidget* card =
+            addCard(isOutput && outputs.size() > 1 ? tr("Worst of %1 outputs").arg(outputs.size()) : toQt(line.label),
+                    toQt(line.figure),
+                    earlier != before.end() ? tr("pinned: %1").arg(toQt(earlier->figure)) : toQt(line.detail));
         if (isOutput) card->setToolTip(plainToolTip(outputs.join('\n')));
     }
 }
@@ -83,7 +91,9 @@ QWidget* SummaryView::addCard(const QString& caption, const QString& figure, con
     addLine(caption, 1, false);
     addLine(figure, 1.5, true);
     addLine(detail, 0.9, false);
-    m_cards->addWidget(card, std::max(card->fontMetrics().horizontalAdvance(detail.left(44)), card->fontMetrics().horizontalAdvance(caption.left(36))) + 60);
+    m_cards->addWidget(card, std::max(card->fontMetrics().horizontalAdvance(detail.left(44)),
+                                      card->fontMetrics().horizontalAdvance(caption.left(36))) +
+                                 60);
     return card;
 }
 

@@ -8,17 +8,17 @@
 
 #include "app/cli/options.h"
 #include "app/cli/terminal.h"
+#include "app/input/work_file.h"
 #include "app/window/main_window.h"
+#include "app/window/preferences.h"
 #include "core/analysis/infer.h"
 #include "core/analysis/selftest.h"
 #include "core/base/files.h"
 #include "core/base/parallel.h"
 #include "core/base/text.h"
+#include "core/gpu/vulkan.h"
 #include "core/model/onnx_file.h"
 #include "widgets/report_files.h"
-#include "app/input/work_file.h"
-#include "app/window/preferences.h"
-#include "core/gpu/vulkan.h"
 
 namespace quantscope {
 namespace {
@@ -140,7 +140,8 @@ ExitStatus selftest(const Options& /*options*/, const Progress& progress) {
 ExitStatus devices(const Options& /*options*/, const Progress& /*progress*/) {
     std::vector<std::vector<std::string>> rows{{"--device", "Kind", "Name"}, {"cpu", "processor", "the default"}};
     for (const VulkanInfo& device : vulkanDevices())
-        rows.push_back({fmt::format("vulkan:{}", rows.size() - 2), device.kind, device.name + (device.hasPackedDot ? ", with packed dot products" : "")});
+        rows.push_back({fmt::format("vulkan:{}", rows.size() - 2), device.kind,
+                        device.name + (device.hasPackedDot ? ", with packed dot products" : "")});
     print(alignedTable(rows, 3));
     return Done;
 }
@@ -152,7 +153,8 @@ int openWindow(const Request& request) {
     chooseTheme(chosenTheme());
     MainWindow window;
     window.show();
-    extensionOf(request.model) == workExtension ? window.workspace().openWork(request.model) : window.workspace().run(request);
+    extensionOf(request.model) == workExtension ? window.workspace().openWork(request.model)
+                                                : window.workspace().run(request);
     return QApplication::exec();
 }
 
@@ -171,7 +173,8 @@ int run(Options options) {
     }
     using Command = ExitStatus (*)(const Options&, const Progress&);
     const std::map<std::string, Command> commands{{"analyze", analyze}, {"validate", validate}, {"quantize", quantize},
-                                                  {"formats", formats}, {"infer", infer},       {"selftest", selftest}, {"devices", devices}};
+                                                  {"formats", formats}, {"infer", infer},       {"selftest", selftest},
+                                                  {"devices", devices}};
     checkOutputs(options);
     (void)targetOf(options.request); // a device that is absent is refused before any work
     return commands.at(options.command)(options, terminalProgress());

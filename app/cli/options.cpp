@@ -134,7 +134,8 @@ private:
             .add_option("--target", request().target,
                         "whose integer arithmetic to use (default: onnx, with exact sums)")
             ->transform(oneOf(targets));
-        command.add_option("--device", request().device, "where integer layers run: cpu (default), vulkan, or vulkan:N from 'quantscope devices'");
+        command.add_option("--device", request().device,
+                           "where integer layers run: cpu (default), vulkan, or vulkan:N from 'quantscope devices'");
         addThreads(command);
 
         DataRequest& data = request().data;
@@ -182,9 +183,12 @@ private:
     }
 
     void addAnalysis(CLI::App& command) {
-        addRecipe(command, addPath(command, "--against", request().against, "measure this quantized model, in place of a recipe"));
+        addRecipe(command, addPath(command, "--against", request().against,
+                                   "measure this quantized model, in place of a recipe"));
         addCalibrationFiles(command);
-        command.add_flag("--sensitivity", request().withSensitivity, "measure what each layer alone does to the outputs")->needs("--data");
+        command
+            .add_flag("--sensitivity", request().withSensitivity, "measure what each layer alone does to the outputs")
+            ->needs("--data");
     }
 
     void addOutput(CLI::App& command, const std::string& help) {
@@ -213,8 +217,11 @@ private:
                 ->allow_extra_args(false)
                 ->take_all()
                 ->type_name("GLOB"));
-        options.push_back(command.add_option("--rule", m_rules, "other settings for the layers with such names; may be repeated")
-                ->allow_extra_args(false)->take_all()->type_name("GLOB:KEY=VALUE,..."));
+        options.push_back(
+            command.add_option("--rule", m_rules, "other settings for the layers with such names; may be repeated")
+                ->allow_extra_args(false)
+                ->take_all()
+                ->type_name("GLOB:KEY=VALUE,..."));
         options.push_back(addPath(command, "--recipe", m_recipeFile,
                                   "a JSON file of these settings, and of rules for single layers"));
         Goal& goal = request().goal;

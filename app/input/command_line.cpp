@@ -8,7 +8,9 @@ namespace quantscope {
 namespace {
 
 std::string shellWord(const std::string& text) {
-    const auto isPlain = [](unsigned char letter) { return std::isalnum(letter) != 0 || std::string_view("-_./=,:+").find(letter) != std::string_view::npos; };
+    const auto isPlain = [](unsigned char letter) {
+        return std::isalnum(letter) != 0 || std::string_view("-_./=,:+").find(letter) != std::string_view::npos;
+    };
     if (!text.empty() && std::ranges::all_of(text, isPlain)) return text;
     std::string word = "'";
     for (const char letter : text) word += letter == '\'' ? R"('\'')" : std::string(1, letter);
@@ -22,7 +24,9 @@ std::vector<std::string> argumentsFor(const Request& request) {
     const auto add = [&](const std::string& key, const std::string& value) {
         if (!value.empty()) words.push_back("--" + key + "=" + value);
     };
-    const auto addNumber = [&](const std::string& key, const auto& value) { add(key, value ? fmt::format("{}", *value) : ""); };
+    const auto addNumber = [&](const std::string& key, const auto& value) {
+        add(key, value ? fmt::format("{}", *value) : "");
+    };
     const DataRequest& data = request.data;
     add("against", request.against);
     add("data", data.data);
@@ -59,7 +63,8 @@ std::vector<std::string> argumentsFor(const Request& request) {
 
 std::string exportCommand(Request request, bool isRepairOnly, Style style, const Path& output) {
     if (!request.against.empty() || (isRepairOnly && request.recipe == Recipe())) { // it is saved as it stands
-        request = {.model = request.against.empty() ? request.model : request.against, .recipe = {{{"pair-repair", "none"}}}};
+        request = {.model = request.against.empty() ? request.model : request.against,
+                   .recipe = {{{"pair-repair", "none"}}}};
     }
     request.withSensitivity = false;
     std::vector<std::string> words = argumentsFor(request);

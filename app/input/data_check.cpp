@@ -22,10 +22,12 @@ QImage pictureOf(const Tensor& values, const Extent& range) {
     for (int64_t pixel = 0; !picture.isNull() && pixel < width * height; ++pixel) {
         const auto level = [&](int64_t channel) {
             channel = std::min(channel, channels - 1);
-            const float value = values.values<const float>()[channelsLast ? pixel * channels + channel : channel * width * height + pixel];
+            const float value = values.values<const float>()[channelsLast ? pixel * channels + channel
+                                                                          : channel * width * height + pixel];
             return std::isfinite(value) ? static_cast<int>(255 * ((value - range.low) / (range.high - range.low))) : 0;
         };
-        picture.setPixel(static_cast<int>(pixel % width), static_cast<int>(pixel / width), qRgb(level(0), level(1), level(2)));
+        picture.setPixel(static_cast<int>(pixel % width), static_cast<int>(pixel / width),
+                         qRgb(level(0), level(1), level(2)));
     }
     return picture;
 }
@@ -37,7 +39,8 @@ DataCheck checkData(const DataRequest& request, const std::vector<Value>& inputs
     if (!evaluation.empty()) (void)evaluation.read(0);
     const Tensor first = data.read(0).at(0).convertedTo(DataType::Float32);
     const Extent range = extentOf(first.values<const float>());
-    return {fmt::format("{} samples fit the model. The first is {}, with values from {:.4g} to {:.4g}.", data.items(), describe(first.shape()), range.low, range.high),
+    return {fmt::format("{} samples fit the model. The first is {}, with values from {:.4g} to {:.4g}.", data.items(),
+                        describe(first.shape()), range.low, range.high),
             pictureOf(first, range)};
 }
 

@@ -4,8 +4,8 @@
 
 #include "core/base/files.h"
 #include "core/data/array_source.h"
-#include "core/model/onnx_file.h"
 #include "core/gpu/vulkan.h"
+#include "core/model/onnx_file.h"
 
 namespace quantscope {
 namespace {
@@ -70,7 +70,7 @@ Analysis analyse(Study& study, const Request& request, const Progress& progress)
         throw InputError(request.model, "a goal needs sample inputs; give them with --data");
     if (request.goal.maxTop1Drop && request.data.labels.empty())
         throw InputError(request.model, "a goal for top-1 needs --labels");
-    Analysis analysis{.isRepairOnly = study.isAlreadyQuantized()};
+    Analysis analysis;
     // A quantized model with no recipe is measured as it stands. With one, it is repaired first.
     if (!request.against.empty() ||
         (study.isAlreadyQuantized() && request.recipe == Recipe() && request.goal == Goal())) {
@@ -94,11 +94,13 @@ void addSensitivity(Study& study, const Request& request, Analysis& analysis, co
     const Report& report = analysis.report;
     if (!analysis.unfitted && !report.tuning.empty() && report.recipe)
         analysis.unfitted = study.quantize(*report.recipe, targetOf(request), progress).unfitted;
-    study.addSensitivity(analysis.report, analysis.unfitted ? analysis.unfitted() : analysis.quantized, targetOf(request), progress);
+    study.addSensitivity(analysis.report, analysis.unfitted ? analysis.unfitted() : analysis.quantized,
+                         targetOf(request), progress);
 }
 
 Request withRule(Request request, const Analysis& analysis, const LayerRule& rule) {
-    if (request.goal != Goal() && !analysis.report.mixes.empty()) request.recipe = analysis.report.recipe.value_or(request.recipe);
+    if (request.goal != Goal() && !analysis.report.mixes.empty())
+        request.recipe = analysis.report.recipe.value_or(request.recipe);
     request.goal = {};
     request.against.clear();
     request.recipe.add(rule);

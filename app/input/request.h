@@ -49,7 +49,6 @@ Target targetOf(const Request& request);
 struct Analysis {
     Report report;
     Model quantized;
-    bool isRepairOnly = false; ///< the model came quantized, so a recipe can only repair it
 
     // Saved work has none of these.
     std::function<Model()> unfitted;

@@ -14,7 +14,8 @@ namespace {
 constexpr int formatVersion = 1;
 
 std::vector<Path*> pathsIn(Request& request) {
-    std::vector paths{&request.model, &request.against, &request.data.data, &request.data.evaluation, &request.data.labels};
+    std::vector paths{&request.model, &request.against, &request.data.data, &request.data.evaluation,
+                      &request.data.labels};
     for (Path& calibration : request.data.calibrations) paths.push_back(&calibration);
     std::erase_if(paths, [](const Path* path) { return path->empty(); });
     return paths;
@@ -39,13 +40,13 @@ void saveWork(const Work& work, const Path& file) {
     Json relative = Json::object();
     for (Path* path : pathsIn(request)) {
         *path = std::filesystem::absolute(*path).lexically_normal();
-        relative[path->string()] = path->lexically_relative(std::filesystem::absolute(file).parent_path().lexically_normal());
+        relative[path->string()] =
+            path->lexically_relative(std::filesystem::absolute(file).parent_path().lexically_normal());
     }
     const ScratchFolder folder;
-    replaceFile(folder / "work.json", toText({{"schema", formatVersion},
-                                              {"arguments", argumentsFor(request)},
-                                              {"relative_paths", relative},
-                                              {"repair_only", work.analysis.isRepairOnly}}));
+    replaceFile(
+        folder / "work.json",
+        toText({{"schema", formatVersion}, {"arguments", argumentsFor(request)}, {"relative_paths", relative}}));
     replaceFile(folder / "report.cbor", snapshotOf(work.analysis.report));
     replaceFile(folder / "calibration.cbor", snapshotOf(work.memory));
     saveModel(work.analysis.quantized, folder / "quantized.onnx");
@@ -57,17 +58,18 @@ void saveWork(const Work& work, const Path& file) {
 Work loadWork(const Path& file) {
     const ScratchFolder folder;
     try {
-    for (const ZipEntry& entry : openZip(file, "")) {
-        if (Path(entry.name).filename() == entry.name) unpack(entry, folder / entry.name);
-    }
+        for (const ZipEntry& entry : openZip(file, "")) {
+            if (Path(entry.name).filename() == entry.name) unpack(entry, folder / entry.name);
+        }
         const auto contentsOf = [&](const char* name) { return File::open(folder / name).readAll(); };
         const Json json = parseTyped(contentsOf("work.json"));
         typedFields(json, formatVersion);
         Work work{parseRequest(json.at("arguments").get<std::vector<std::string>>()),
-                  {restoredReport(contentsOf("report.cbor")), loadModel(folder / "quantized.onnx"), json.at("repair_only").get<bool>()},
+                  {restoredReport(contentsOf("report.cbor")), loadModel(folder / "quantized.onnx")},
                   restoredMemory(contentsOf("calibration.cbor"))};
         for (Path* path : pathsIn(work.request)) {
-            const Path moved = (file.parent_path() / json.at("relative_paths").value(path->string(), path->string())).lexically_normal();
+            const Path moved = (file.parent_path() / json.at("relative_paths").value(path->string(), path->string()))
+                                   .lexically_normal();
             if (std::filesystem::exists(moved)) *path = moved;
         }
         work.analysis.report.model = work.analysis.quantized.file = work.request.model;

@@ -32,7 +32,8 @@ signals:
 private:
     enum class Needs : std::uint8_t { Nothing, Model, Results, Samples };
 
-    QAction* add(QMenu* menu, const char* name, const QString& text, const QKeySequence& keys, Needs needs, const std::function<void()>& slot);
+    QAction* add(QMenu* menu, const char* name, const QString& text, const QKeySequence& keys, Needs needs,
+                 const std::function<void()>& slot);
     void createFileMenu();
     void createRunMenu();
     void createOtherMenus();

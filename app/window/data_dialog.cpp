@@ -15,8 +15,8 @@
 #include <QSpinBox>
 #include <QTimer>
 
-#include "widgets/text.h"
 #include "app/input/data_check.h"
+#include "widgets/text.h"
 
 namespace quantscope {
 namespace {
@@ -41,7 +41,10 @@ std::vector<float> numbersIn(const QLineEdit* field) {
 
 DataDialog::DataDialog(const DataRequest& current, const std::vector<Value>& inputs, QWidget* parent)
     : QDialog(parent),
-      m_inputs(inputs), m_calibrations(current.calibrations), m_preview(new QLabel), m_fit(plainLabel({})),
+      m_inputs(inputs),
+      m_calibrations(current.calibrations),
+      m_preview(new QLabel),
+      m_fit(plainLabel({})),
       m_samples(new QSpinBox),
       m_preset(new QComboBox),
       m_mean(numbersField(current.images.mean, "mean")),
@@ -142,8 +145,11 @@ void DataDialog::check(bool thenAccept) {
     m_jobs.start([this, thenAccept, wanted = request(), inputs = m_inputs](const Progress&) {
         return [this, thenAccept, found = checkData(wanted, inputs)] {
             m_fit->setText(toQt(found.summary));
-            if (found.preview.isNull()) m_preview->setText(tr("Not an image"));
-            else m_preview->setPixmap(QPixmap::fromImage(found.preview.scaled(m_preview->contentsRect().size(), Qt::KeepAspectRatio)));
+            if (found.preview.isNull())
+                m_preview->setText(tr("Not an image"));
+            else
+                m_preview->setPixmap(
+                    QPixmap::fromImage(found.preview.scaled(m_preview->contentsRect().size(), Qt::KeepAspectRatio)));
             if (thenAccept) QDialog::accept();
         };
     });
@@ -178,7 +184,8 @@ DataRequest DataDialog::request() const {
         m_labels->text().toStdString(),
         static_cast<size_t>(m_samples->value()),
         {m_preset->currentData().toString().toStdString(), numbersIn(m_mean), numbersIn(m_deviation),
-         m_bgr->isChecked(), m_resize->currentData().toString().toStdString(), m_size->text().trimmed().toStdString()}, m_calibrations};
+         m_bgr->isChecked(), m_resize->currentData().toString().toStdString(), m_size->text().trimmed().toStdString()},
+        m_calibrations};
 }
 
 } // namespace quantscope

@@ -28,21 +28,25 @@ QTextBrowser* openReader(QWidget* parent, const QString& title) {
 
 } // namespace
 
-Path askForFile(QWidget* parent, const QString& title, const QStringList& filters, const Path& folder, const Path& suggestion) {
+Path askForFile(QWidget* parent, const QString& title, const QStringList& filters, const Path& folder,
+                const Path& suggestion) {
     QFileDialog dialog(parent, title, toQt(folder));
     dialog.setNameFilters(filters);
     dialog.setFileMode(suggestion.empty() ? QFileDialog::ExistingFile : QFileDialog::AnyFile);
     if (!suggestion.empty()) {
         dialog.setAcceptMode(QFileDialog::AcceptSave);
         dialog.selectFile(toQt(suggestion));
-        const auto follow = [&dialog](const QString& filter) { dialog.setDefaultSuffix(filter.section('.', -1).chopped(1)); };
+        const auto follow = [&dialog](const QString& filter) {
+            dialog.setDefaultSuffix(filter.section('.', -1).chopped(1));
+        };
         QObject::connect(&dialog, &QFileDialog::filterSelected, &dialog, follow);
         follow(filters[0]);
     }
     return dialog.exec() == QDialog::Accepted ? Path(dialog.selectedFiles()[0].toStdString()) : Path();
 }
 
-bool askForNumbers(QWidget* parent, const QString& title, const QString& explanation, const std::vector<NumberField>& fields) {
+bool askForNumbers(QWidget* parent, const QString& title, const QString& explanation,
+                   const std::vector<NumberField>& fields) {
     QDialog dialog(parent);
     dialog.setWindowTitle(title);
     auto* form = new QFormLayout(&dialog);
@@ -58,7 +62,8 @@ bool askForNumbers(QWidget* parent, const QString& title, const QString& explana
     QObject::connect(buttons, &QDialogButtonBox::rejected, &dialog, &QDialog::reject);
     form->addRow(buttons);
     if (dialog.exec() != QDialog::Accepted) return false;
-    for (const NumberField& field : fields) *field.value = parseNumber(dialog.findChild<QLineEdit*>(field.name)->text().toStdString());
+    for (const NumberField& field : fields)
+        *field.value = parseNumber(dialog.findChild<QLineEdit*>(field.name)->text().toStdString());
     return true;
 }
 

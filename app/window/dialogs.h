@@ -14,7 +14,8 @@ namespace quantscope {
 
 /// "" if the user backs out. With a suggestion it asks where to save, and a name with no extension gets that of the
 /// chosen filter.
-Path askForFile(QWidget* parent, const QString& title, const QStringList& filters, const Path& folder, const Path& suggestion = {});
+Path askForFile(QWidget* parent, const QString& title, const QStringList& filters, const Path& folder,
+                const Path& suggestion = {});
 
 struct NumberField {
     QString name;
@@ -23,7 +24,8 @@ struct NumberField {
 };
 
 /// False, with no value changed, if the user backs out.
-bool askForNumbers(QWidget* parent, const QString& title, const QString& explanation, const std::vector<NumberField>& fields);
+bool askForNumbers(QWidget* parent, const QString& title, const QString& explanation,
+                   const std::vector<NumberField>& fields);
 
 void showGuide(QWidget* parent);
 void showText(QWidget* parent, const QString& title, const QString& text);

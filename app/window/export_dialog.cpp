@@ -28,7 +28,8 @@ ExportDialog::ExportDialog(Workspace& workspace, const Path& folder, QWidget* pa
     m_file->setObjectName("file");
     m_file->setAccessibleName(tr("File"));
     m_file->selectAll();
-    m_style->addItems({tr("QDQ: QuantizeLinear pairs, for any runtime"), tr("QOperator: integer operators, for ONNX Runtime")});
+    m_style->addItems(
+        {tr("QDQ: QuantizeLinear pairs, for any runtime"), tr("QOperator: integer operators, for ONNX Runtime")});
     m_command->setObjectName("command");
     m_command->setReadOnly(true);
     m_command->setTabChangesFocus(true);
@@ -50,17 +51,22 @@ ExportDialog::ExportDialog(Workspace& workspace, const Path& folder, QWidget* pa
     auto* form = new QFormLayout(this);
     form->addRow(tr("File"), fileRow);
     form->addRow(tr("&Style"), m_style);
-    form->addRow(tr("Size"), plainLabel(tr("%1, from %2").arg(toQt(describeBytes(report.quantizedBytes)), toQt(describeBytes(report.modelBytes)))));
+    form->addRow(
+        tr("Size"),
+        plainLabel(
+            tr("%1, from %2").arg(toQt(describeBytes(report.quantizedBytes)), toQt(describeBytes(report.modelBytes)))));
     form->addRow(tr("Equal command"), m_command);
     form->addRow(tr("Check"), m_result);
     form->addRow(buttons);
     go->setDefault(true);
 
     connect(browse, &QPushButton::clicked, this, [this] {
-        const QString chosen = QFileDialog::getSaveFileName(this, {}, m_file->text(), tr("ONNX models (*.onnx)"), nullptr, QFileDialog::DontConfirmOverwrite);
+        const QString chosen = QFileDialog::getSaveFileName(this, {}, m_file->text(), tr("ONNX models (*.onnx)"),
+                                                            nullptr, QFileDialog::DontConfirmOverwrite);
         if (!chosen.isEmpty()) m_file->setText(chosen);
     });
-    connect(copy, &QPushButton::clicked, this, [this] { QApplication::clipboard()->setText(m_command->toPlainText()); });
+    connect(copy, &QPushButton::clicked, this,
+            [this] { QApplication::clipboard()->setText(m_command->toPlainText()); });
     connect(buttons, &QDialogButtonBox::accepted, this, &ExportDialog::start);
     connect(buttons, &QDialogButtonBox::rejected, this, &QDialog::reject);
     connect(m_file, &QLineEdit::textChanged, this, &ExportDialog::showCommand);
@@ -82,12 +88,16 @@ Style ExportDialog::chosenStyle() const {
 }
 
 void ExportDialog::showCommand() {
-    m_command->setPlainText(toQt(exportCommand(m_workspace.request(), m_workspace.analysis()->isRepairOnly, chosenStyle(), file())));
+    m_command->setPlainText(
+        toQt(exportCommand(m_workspace.request(), m_workspace.analysis()->report.isRepairOnly, chosenStyle(), file())));
 }
 
 void ExportDialog::start() {
     if (m_file->text().isEmpty()) return;
-    if (QFile::exists(toQt(file())) && QMessageBox::question(this, windowTitle(), plainToolTip(tr("Replace %1?").arg(toQt(file())))) != QMessageBox::Yes) return;
+    if (QFile::exists(toQt(file())) &&
+        QMessageBox::question(this, windowTitle(), plainToolTip(tr("Replace %1?").arg(toQt(file())))) !=
+            QMessageBox::Yes)
+        return;
     m_workspace.exportModel(file(), chosenStyle());
 }
 

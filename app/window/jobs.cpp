@@ -15,6 +15,7 @@ Jobs::Jobs() {
 Jobs::~Jobs() {
     m_stop.request_stop();
     m_thread.waitForDone();
+    m_posted.take();
 }
 
 void Jobs::cancel() {
@@ -26,9 +27,16 @@ void Jobs::start(const Job& job) {
     m_stop.request_stop();
     m_stop = {};
     m_isBusy = true;
-    m_thread.start([this, job, stop = m_stop.get_token(), threads = threadCount()] {
+    auto run = [this, job, stop = m_stop.get_token(), threads = threadCount()] {
+        m_started.take();
+        const GivenAtExit given{m_posted};
         const auto post = [this, stop](const Outcome& action) {
-            QMetaObject::invokeMethod(this, [stop, action] { stop.stop_requested() ? void() : action(); });
+            auto news = [this, stop, action] {
+                m_posted.take();
+                if (!stop.stop_requested()) action();
+            };
+            m_posted.give();
+            QMetaObject::invokeMethod(this, std::move(news));
         };
         std::pair<QString, int> last;
         QElapsedTimer clock;
@@ -37,7 +45,8 @@ void Jobs::start(const Job& job) {
             if (now.first != last.first || now.second < last.second) clock.start();
             const bool canTell = now.second > 0 && clock.elapsed() > 500;
             const int secondsLeft = canTell ? static_cast<int>(clock.elapsed() * (total - done) / done / 1000 + 1) : -1;
-            if (std::exchange(last, now) != now) post([this, now, secondsLeft] { emit progressed(now.first, now.second, secondsLeft); });
+            if (std::exchange(last, now) != now)
+                post([this, now, secondsLeft] { emit progressed(now.first, now.second, secondsLeft); });
         };
         Outcome outcome;
         try {
@@ -50,7 +59,9 @@ void Jobs::start(const Job& job) {
             if (outcome) outcome();
             emit finished();
         });
-    });
+    };
+    m_started.give();
+    m_thread.start(std::move(run));
 }
 
 } // namespace quantscope

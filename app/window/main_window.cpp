@@ -53,9 +53,11 @@ void MainWindow::createPages() {
     m_pages->setObjectName("pages");
     m_pages->setTabPosition(QTabWidget::West);
     m_pages->setDocumentMode(true);
-    for (const auto& [page, title] : std::initializer_list<std::pair<QWidget*, QString>>{{m_start, tr("Start")}, {m_view, tr("Analysis")}, {m_formats, tr("Formats")}}) {
+    for (const auto& [page, title] : std::initializer_list<std::pair<QWidget*, QString>>{
+             {m_start, tr("Start")}, {m_view, tr("Analysis")}, {m_formats, tr("Formats")}}) {
         const int index = m_pages->addTab(page, title);
-        addAction(title, QKeySequence(Qt::CTRL | static_cast<Qt::Key>(Qt::Key_1 + index)), this, [this, index] { m_pages->setCurrentIndex(index); });
+        addAction(title, QKeySequence(Qt::CTRL | static_cast<Qt::Key>(Qt::Key_1 + index)), this,
+                  [this, index] { m_pages->setCurrentIndex(index); });
     }
 }
 
@@ -79,13 +81,15 @@ void MainWindow::connectViews() {
     connect(&m_workspace, &Workspace::stateChanged, this, &MainWindow::showState);
     connect(&m_workspace, &Workspace::analysisChanged, this, &MainWindow::showAnalysis);
     connect(&m_workspace, &Workspace::failed, this, &MainWindow::showError);
-    connect(&m_workspace, &Workspace::announced, m_status, [this](const QString& text) { m_status->setText(text.section('\n', 0, 0)); });
+    connect(&m_workspace, &Workspace::announced, m_status,
+            [this](const QString& text) { m_status->setText(text.section('\n', 0, 0)); });
     connect(&m_workspace, &Workspace::opened, this, [this](const Path& file) {
         addRecentFile(file);
         m_start->refresh();
     });
     connect(m_actions, &Actions::failed, this, &MainWindow::showError);
-    connect(m_start, &StartPage::actionRequested, this, [this](const QString& name) { findChild<QAction*>(name)->trigger(); });
+    connect(m_start, &StartPage::actionRequested, this,
+            [this](const QString& name) { findChild<QAction*>(name)->trigger(); });
     connect(m_start, &StartPage::fileRequested, m_actions, &Actions::open);
     connect(m_recipeBar, &RecipeBar::edited, &m_workspace, &Workspace::run);
 
@@ -113,7 +117,7 @@ void MainWindow::showState() {
     m_progress->setVisible(m_workspace.isBusy());
     for (int page = 1; page < m_pages->count(); ++page) m_pages->setTabEnabled(page, analysis != nullptr);
     m_formats->display(m_workspace.survey());
-    m_recipeBar->display(m_workspace.request(), analysis && analysis->isRepairOnly);
+    m_recipeBar->display(m_workspace.request(), analysis && analysis->report.isRepairOnly);
     setWindowModified(m_workspace.hasUnsavedWork());
 }
 
@@ -127,7 +131,8 @@ void MainWindow::showAnalysis() {
     setWindowTitle(toQt(Path(report.model).filename()) +
                    (report.quantizedModel.empty() ? "" : " / " + toQt(Path(report.quantizedModel).filename())) +
                    "[*] – Quantscope");
-    const QString calibrated = report.calibrationSamples > 0 ? tr(", calibrated on %1").arg(report.calibrationSamples) : "";
+    const QString calibrated =
+        report.calibrationSamples > 0 ? tr(", calibrated on %1").arg(report.calibrationSamples) : "";
     m_status->setText(report.samples > 0
                           ? tr("Measured on %1 samples of %2").arg(report.samples).arg(toQt(report.data)) + calibrated
                           : tr("Only weights are measured. Choose data to see activations and outputs."));

@@ -30,7 +30,8 @@ QPalette paletteOf(Theme theme) {
         palette.setColor(role, text);
         palette.setColor(QPalette::Disabled, role, QColor(0x8C, 0x8C, 0x8C));
     }
-    for (const auto role : {QPalette::Base, QPalette::ToolTipBase}) palette.setColor(role, isDark ? QColor(0x20, 0x22, 0x25) : QColor(Qt::white));
+    for (const auto role : {QPalette::Base, QPalette::ToolTipBase})
+        palette.setColor(role, isDark ? QColor(0x20, 0x22, 0x25) : QColor(Qt::white));
     palette.setColor(QPalette::PlaceholderText, QColor(0x8C, 0x8C, 0x8C));
     palette.setColor(QPalette::Highlight, QColor(0x00, 0x72, 0xB2));
     palette.setColor(QPalette::HighlightedText, Qt::white);
@@ -61,7 +62,8 @@ void restoreLayout(QMainWindow& window) {
     window.restoreGeometry(settings().value("geometry").toByteArray());
     const QVariantList states = settings().value("splitters").toList();
     const QList<QSplitter*> splitters = splittersOf(window);
-    for (qsizetype i = 0; states.size() == splitters.size() && i < states.size(); ++i) splitters[i]->restoreState(states[i].toByteArray());
+    for (qsizetype i = 0; states.size() == splitters.size() && i < states.size(); ++i)
+        splitters[i]->restoreState(states[i].toByteArray());
 }
 
 QStringList recentFiles() {

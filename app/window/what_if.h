@@ -14,6 +14,8 @@ class WhatIf : public QObject {
     Q_OBJECT
 
 public:
+    WhatIf();
+
     /// Gets that layer ready in the background.
     void watch(const Request& request, const std::shared_ptr<const Analysis>& analysis, const std::string& layer);
 
@@ -24,6 +26,7 @@ public:
 
 signals:
     void estimated(double beforeDb, double afterDb);
+    void failed(const QString& message);
 
 private:
     struct Bench;

@@ -41,7 +41,8 @@ void Workspace::cancel() {
 }
 
 void Workspace::run(const Request& request) {
-    const bool sameFiles = m_shown.files && request.model == m_shown.request.model && request.data == m_shown.request.data;
+    const bool sameFiles =
+        m_shown.files && request.model == m_shown.request.model && request.data == m_shown.request.data;
     runOn(request, sameFiles ? m_shown.files : std::make_shared<Files>());
 }
 
@@ -155,7 +156,8 @@ void Workspace::saveWork(const Path& file) {
         progress.report("Saving");
         checkOutputPath(file, shown.request.inputs());
         const Files& files = *shown.files;
-        quantscope::saveWork({shown.request, *shown.analysis, files.study ? files.study->memory() : files.memory}, file);
+        quantscope::saveWork({shown.request, *shown.analysis, files.study ? files.study->memory() : files.memory},
+                             file);
         return [this, file, request = shown.request] {
             m_saved = request;
             emit opened(file);
@@ -165,7 +167,8 @@ void Workspace::saveWork(const Path& file) {
     });
 }
 
-void Workspace::perform(const std::function<std::string(Study&, const Request&, const Analysis&, const Progress&)>& job) {
+void Workspace::perform(
+    const std::function<std::string(Study&, const Request&, const Analysis&, const Progress&)>& job) {
     start(m_shown.request, [this, job, shown = m_shown](const Progress& progress) {
         const std::string message = job(shown.files->open(shown.request), shown.request, *shown.analysis, progress);
         return [this, message] { emit announced(QString::fromStdString(message)); };
@@ -177,7 +180,8 @@ void Workspace::exportModel(const Path& file, Style style) {
         checkOutputPath(file, request.inputs());
         // With no data the analysis showed weights alone, and quantizing says what an export needs.
         const bool isPreview = request.data.data.empty() && analysis.report.recipe && request.against.empty();
-        const Model model = isPreview ? study.quantize(request.recipe, targetOf(request), progress).model : analysis.quantized;
+        const Model model =
+            isPreview ? study.quantize(request.recipe, targetOf(request), progress).model : analysis.quantized;
         const Saved saved = study.save(model, style, file, progress);
         return "Wrote " + file.string() + ", " + describeBytes(saved.bytes) + ". " + saved.checks;
     });

@@ -85,7 +85,8 @@ std::vector<Column> makeColumns() {
 } // namespace
 
 bool Column::appliesTo(const Comparison& comparison) const {
-    return std::ranges::any_of(comparison.layers, [&](const LayerComparison& layer) { return value(layer).has_value(); });
+    return std::ranges::any_of(comparison.layers,
+                               [&](const LayerComparison& layer) { return value(layer).has_value(); });
 }
 
 std::string Column::text(const LayerComparison& layer) const {

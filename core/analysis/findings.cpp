@@ -240,6 +240,17 @@ Found floatIslands(const Report& report) {
             : std::optional(LayerRule{worst->name, {{"weights", "int8"}, {"activations", "uint8"}}})};
 }
 
+/// For a poor model in which no layer stands out.
+Found spreadNoise(const Report& report) {
+    const OutputComparison* worst = report.worstOutput();
+    if (worst == nullptr || worst->error.sqnrDb() >= 15) return std::nullopt;
+    return Finding{
+        "noisy-output", Severity::Warning, "",
+        fmt::format("The output '{}' has only {:.1f} dB, though no layer is faulty: the model amplifies small errors.",
+                    worst->name, worst->error.sqnrDb()),
+        "Measure sensitivity to see which layers matter, or set a goal to give them more bits."};
+}
+
 } // namespace
 
 std::vector<Finding> findFaults(const Report& report) {
@@ -265,6 +276,10 @@ std::vector<Finding> findFaults(const Report& report) {
         std::copy_n(ofKind.begin(), std::min(ofKind.size(), mostOfOneKind), std::back_inserter(findings));
     }
     std::ranges::stable_sort(findings, isWorse);
+    for (Finding& finding : findings) {
+        if (report.isRepairOnly && finding.kind != "pair-saturation") finding.change.reset();
+    }
+    if (const Found found = findings.empty() ? spreadNoise(report) : Found()) findings.push_back(*found);
     return findings;
 }
 

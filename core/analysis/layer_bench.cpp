@@ -13,14 +13,16 @@ std::optional<LayerBench> LayerBench::of(const Model& reference, const Dataset& 
     const GraphIndex index(reference.graph);
     const std::vector<Layer> layers = findLayers(index);
     const auto found = std::ranges::find(layers, layer, [](const Layer& one) { return one.node->name; });
-    if (found == layers.end() || !isProduct(found->op) || &index.ownerOf(*found->node) != &reference.graph || data.empty())
+    if (found == layers.end() || !isProduct(found->op) || &index.ownerOf(*found->node) != &reference.graph ||
+        data.empty())
         return std::nullopt;
 
     Model before = reference;
     std::vector<Value>& inputs = before.graph.outputs;
     inputs.clear();
     for (const Tap& input : found->inputs) {
-        if (std::ranges::count(inputs, input.tensor, &Value::name) == 0) inputs.push_back({input.tensor, DataType::Float32});
+        if (std::ranges::count(inputs, input.tensor, &Value::name) == 0)
+            inputs.push_back({input.tensor, DataType::Float32});
     }
     std::optional<Model> alone = extract(reference, index, inputs, {found->output.tensor, DataType::Float32});
     if (!alone) return std::nullopt;

@@ -44,6 +44,7 @@ struct Report : Comparison {
     std::string data;
     std::string target;
     bool targetClamps = false;
+    bool isRepairOnly = false; ///< the model came quantized, so a recipe can only repair it
     std::optional<Recipe> recipe;
     size_t calibrationSamples = 0;
     uint64_t modelBytes = 0;

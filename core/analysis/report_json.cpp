@@ -54,7 +54,8 @@ Json toJson(const LayerComparison& layer) {
     json["weight_error_histogram"] = toJson(binsOf(layer.weightErrors));
     json["local_error_histogram"] = toJson(binsOf(layer.activity.localErrors));
     json["worst_samples"] = Json::array();
-    for (const auto& [name, sqnrDb] : layer.activity.worstSamples) json["worst_samples"].push_back({{"name", name}, {"cumulative_sqnr_db", sqnrDb}});
+    for (const auto& [name, sqnrDb] : layer.activity.worstSamples)
+        json["worst_samples"].push_back({{"name", name}, {"cumulative_sqnr_db", sqnrDb}});
     json["output_histogram"] = toJson(binsOf(layer.activity.outputValues.reference));
     json["quantized_output_histogram"] = toJson(layer.quantizedOutputBins());
     return json;

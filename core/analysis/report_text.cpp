@@ -6,10 +6,10 @@
 #include <array>
 
 #include "core/analysis/columns.h"
+#include "core/analysis/limits.h"
 #include "core/analysis/report.h"
 #include "core/analysis/survey.h"
 #include "core/base/text.h"
-#include "core/analysis/limits.h"
 
 namespace quantscope {
 namespace {
@@ -138,13 +138,19 @@ Scheme Report::schemeOf(const LayerComparison& layer) const {
 }
 
 Headline verdictOf(const Report& report) {
-    const auto count = [&](Severity severity) { return std::ranges::count(report.findings, severity, &Finding::severity); };
-    if (report.samples == 0) return {"Verdict", count(Severity::Error) > 0 ? "Faulty" : "Needs data", "only weights are measured"};
+    const auto count = [&](Severity severity) {
+        return std::ranges::count(report.findings, severity, &Finding::severity);
+    };
+    if (report.samples == 0)
+        return {"Verdict", count(Severity::Error) > 0 ? "Faulty" : "Needs data", "only weights are measured"};
     const std::vector<Verdict> verdicts = report.verdicts.empty() ? judge(report, {}) : report.verdicts;
     const auto failed = std::ranges::find(verdicts, false, &Verdict::passed);
-    if (failed != verdicts.end()) return {"Verdict", "Fails", failed->limit};
+    if (failed != verdicts.end()) return {"Verdict", "Fails", "the limit " + failed->limit};
     const auto serious = count(Severity::Error) + count(Severity::Warning);
-    return {"Verdict", "Passes", serious > 0 ? fmt::format("with {} to look at", serious) : report.verdicts.empty() ? "the default limits" : "every limit"};
+    return {"Verdict", "Passes",
+            serious > 0               ? fmt::format("with {} to look at", serious)
+            : report.verdicts.empty() ? "the default limits"
+                                      : "every limit"};
 }
 
 std::vector<Headline> summaryOf(const Report& report) {

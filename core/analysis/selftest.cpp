@@ -6,8 +6,8 @@
 
 #include "core/analysis/exact_inputs.h"
 #include "core/base/text.h"
-#include "core/kernels/codes.h"
 #include "core/gpu/vulkan.h"
+#include "core/kernels/codes.h"
 #include "core/kernels/instruction_sets.h"
 #include "core/kernels/reference.h"
 #include "core/kernels/statistics.h"
@@ -80,8 +80,8 @@ public:
                 chooseMultiplier(m_inputFormat.scale, scale, output.scale, target.rounding));
         std::vector<uint8_t> codes(m_expected.size());
         std::vector<uint64_t> saturated(m_bias.size());
-        device.load(m_filters, target.pairing({m_filters.shape}))->convolve(m_input, stage,
-                 {target.clamps, saturated}, codes.data());
+        device.load(m_filters, target.pairing({m_filters.shape}))
+            ->convolve(m_input, stage, {target.clamps, saturated}, codes.data());
         if (std::ranges::max(saturated) > 0) return HUGE_VAL;
 
         std::vector<float> found(codes.size());
@@ -157,7 +157,8 @@ bool SelfTest::passed() const {
 }
 
 std::string toText(const SelfTest& result) {
-    std::vector<std::vector<std::string>> rows{{"Instruction set or device", "Result", "Cases", "Failed", "Worst steps"}};
+    std::vector<std::vector<std::string>> rows{
+        {"Instruction set or device", "Result", "Cases", "Failed", "Worst steps"}};
     for (const auto& [name, cases, failures, worstSteps] : result.instructionSets) {
         rows.push_back({name, failures == 0 ? "PASS" : "FAIL", std::to_string(cases), std::to_string(failures),
                         fmt::format("{:.3f}", worstSteps)});

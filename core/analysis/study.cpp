@@ -96,13 +96,15 @@ std::string Study::fingerprint() const {
     std::string text = fmt::format("{} {} {}", fingerprintOf(m_model), m_data.items(), m_hasOwnEvaluation);
     if (m_data.empty()) return text;
     for (const size_t index : {size_t{0}, m_data.size() - 1}) {
-        for (const Tensor& input : m_data.read(index)) text += " " + fingerprintOf({.graph = {.constants = {{"", input}}}});
+        for (const Tensor& input : m_data.read(index))
+            text += " " + fingerprintOf({.graph = {.constants = {{"", input}}}});
     }
     return text;
 }
 
 Study::Memory Study::memory() const {
-    return {fingerprint(), m_calibration, m_tuner ? m_tuner->plain() : m_recalled.plain, m_tuner ? m_tuner->rescaled() : m_recalled.rescaled};
+    return {fingerprint(), m_calibration, m_tuner ? m_tuner->plain() : m_recalled.plain,
+            m_tuner ? m_tuner->rescaled() : m_recalled.rescaled};
 }
 
 void Study::recall(Memory memory) {
@@ -189,6 +191,7 @@ Report Study::measure(const Model& quantized, const std::optional<Recipe>& recip
     report.target = target.name;
     report.targetClamps = target.clamps;
     report.modelBytes = m_model.fileBytes;
+    report.isRepairOnly = m_isQuantized;
     if (m_isQuantized)
         report.notes.emplace_back(
             "There is no float twin, so the reference is the model's own dequantized weights, with no rounding of "

@@ -35,14 +35,18 @@ auto onDevice(const Work& work) {
         throw InputError("the Vulkan device was lost; start again, or use --device cpu");
     } catch (const vk::SystemError& error) {
         const auto result = static_cast<vk::Result>(error.code().value());
-        const bool isFull = result == vk::Result::eErrorOutOfDeviceMemory || result == vk::Result::eErrorOutOfHostMemory || result == vk::Result::eErrorTooManyObjects;
-        throw InputError(std::string(isFull ? "the Vulkan device is out of memory" : "the Vulkan device failed") + " (" + error.what() + "); use --device cpu");
+        const bool isFull = result == vk::Result::eErrorOutOfDeviceMemory ||
+                            result == vk::Result::eErrorOutOfHostMemory || result == vk::Result::eErrorTooManyObjects;
+        throw InputError(std::string(isFull ? "the Vulkan device is out of memory" : "the Vulkan device failed") +
+                         " (" + error.what() + "); use --device cpu");
     }
 }
 
 bool hasPackedDot(const raii::PhysicalDevice& device) {
     return device.getProperties().apiVersion >= VK_API_VERSION_1_3 &&
-           device.getFeatures2<vk::PhysicalDeviceFeatures2, vk::PhysicalDeviceVulkan13Features>().get<vk::PhysicalDeviceVulkan13Features>().shaderIntegerDotProduct == VK_TRUE;
+           device.getFeatures2<vk::PhysicalDeviceFeatures2, vk::PhysicalDeviceVulkan13Features>()
+                   .get<vk::PhysicalDeviceVulkan13Features>()
+                   .shaderIntegerDotProduct == VK_TRUE;
 }
 
 std::optional<uint32_t> computeFamilyOf(const raii::PhysicalDevice& device) {
@@ -55,11 +59,15 @@ std::optional<uint32_t> computeFamilyOf(const raii::PhysicalDevice& device) {
 
 /// In the order in which they are preferred.
 const std::vector<std::pair<vk::PhysicalDeviceType, std::string>> kinds{
-    {vk::PhysicalDeviceType::eDiscreteGpu, "discrete GPU"}, {vk::PhysicalDeviceType::eIntegratedGpu, "integrated GPU"},
-    {vk::PhysicalDeviceType::eVirtualGpu, "virtual GPU"}, {vk::PhysicalDeviceType::eOther, "other"}, {vk::PhysicalDeviceType::eCpu, "software"}};
+    {vk::PhysicalDeviceType::eDiscreteGpu, "discrete GPU"},
+    {vk::PhysicalDeviceType::eIntegratedGpu, "integrated GPU"},
+    {vk::PhysicalDeviceType::eVirtualGpu, "virtual GPU"},
+    {vk::PhysicalDeviceType::eOther, "other"},
+    {vk::PhysicalDeviceType::eCpu, "software"}};
 
 size_t kindOf(const raii::PhysicalDevice& device) {
-    const auto found = std::ranges::find(kinds, device.getProperties().deviceType, [](const auto& kind) { return kind.first; });
+    const auto found =
+        std::ranges::find(kinds, device.getProperties().deviceType, [](const auto& kind) { return kind.first; });
     return std::min<size_t>(found - kinds.begin(), kinds.size() - 1);
 }
 
@@ -73,11 +81,16 @@ struct Instance {
         instance = raii::Instance(context, vk::InstanceCreateInfo({}, &application, count, &layer, count, &extension));
         if (onMessage) {
             using Severity = vk::DebugUtilsMessageSeverityFlagBitsEXT;
-            const auto relay = [](VkDebugUtilsMessageSeverityFlagBitsEXT, VkDebugUtilsMessageTypeFlagsEXT, const VkDebugUtilsMessengerCallbackDataEXT* data, void* self) -> VkBool32 {
+            const auto relay = [](VkDebugUtilsMessageSeverityFlagBitsEXT, VkDebugUtilsMessageTypeFlagsEXT,
+                                  const VkDebugUtilsMessengerCallbackDataEXT* data, void* self) -> VkBool32 {
                 static_cast<Instance*>(self)->onMessage(data->pMessage);
                 return VK_FALSE;
             };
-            messenger = instance.createDebugUtilsMessengerEXT({{}, Severity::eWarning | Severity::eError, vk::DebugUtilsMessageTypeFlagBitsEXT::eValidation, relay, this});
+            messenger = instance.createDebugUtilsMessengerEXT({{},
+                                                               Severity::eWarning | Severity::eError,
+                                                               vk::DebugUtilsMessageTypeFlagBitsEXT::eValidation,
+                                                               relay,
+                                                               this});
         }
         devices = instance.enumeratePhysicalDevices();
         std::erase_if(devices, [](const raii::PhysicalDevice& device) { return !computeFamilyOf(device); });
@@ -98,7 +111,8 @@ std::vector<VulkanInfo> vulkanDevices() {
     try {
         const Instance vulkan({});
         for (const raii::PhysicalDevice& device : vulkan.devices)
-            found.push_back({device.getProperties().deviceName.data(), kinds[kindOf(device)].second, hasPackedDot(device)});
+            found.push_back(
+                {device.getProperties().deviceName.data(), kinds[kindOf(device)].second, hasPackedDot(device)});
     } catch (const std::runtime_error&) {
         return {};
     }
@@ -112,7 +126,8 @@ struct Gpu::Buffer {
 };
 
 struct Gpu::State {
-    State(size_t index, const VulkanOptions& wanted) : options(wanted), vulkan(wanted.onValidationMessage), physical(vulkan.devices.at(index)) {
+    State(size_t index, const VulkanOptions& wanted)
+        : options(wanted), vulkan(wanted.onValidationMessage), physical(vulkan.devices.at(index)) {
         const uint32_t family = computeFamilyOf(physical).value_or(0);
         const float priority = 1;
         const vk::DeviceQueueCreateInfo queues({}, family, 1, &priority);
@@ -125,7 +140,8 @@ struct Gpu::State {
         shader = device.createShaderModule({{}, shaderCode(packs)});
 
         std::vector<vk::DescriptorSetLayoutBinding> bindings;
-        for (uint32_t i = 0; i < Bindings().size(); ++i) bindings.emplace_back(i, vk::DescriptorType::eStorageBuffer, 1, vk::ShaderStageFlagBits::eCompute);
+        for (uint32_t i = 0; i < Bindings().size(); ++i)
+            bindings.emplace_back(i, vk::DescriptorType::eStorageBuffer, 1, vk::ShaderStageFlagBits::eCompute);
         setLayout = device.createDescriptorSetLayout({{}, bindings});
         const vk::PushConstantRange range(vk::ShaderStageFlagBits::eCompute, 0, pushConstantBytes);
         layout = device.createPipelineLayout({{}, *setLayout, range});
@@ -137,12 +153,15 @@ struct Gpu::State {
     /// In the first kind of memory that has one of these sets of properties.
     [[nodiscard]] Buffer allocate(uint64_t bytes, std::initializer_list<vk::MemoryPropertyFlags> choices) const {
         Buffer result{.size = std::max<uint64_t>((bytes + 3) / 4 * 4, 4)};
-        result.buffer = device.createBuffer({{}, result.size, Usage::eStorageBuffer | Usage::eTransferSrc | Usage::eTransferDst});
+        result.buffer =
+            device.createBuffer({{}, result.size, Usage::eStorageBuffer | Usage::eTransferSrc | Usage::eTransferDst});
         const vk::MemoryRequirements needs = result.buffer.getMemoryRequirements();
         const vk::PhysicalDeviceMemoryProperties memories = physical.getMemoryProperties();
         for (const vk::MemoryPropertyFlags wanted : choices) {
             for (uint32_t type = 0; type < memories.memoryTypeCount; ++type) {
-                if ((needs.memoryTypeBits >> type & 1) == 0 || (memories.memoryTypes[type].propertyFlags & wanted) != wanted) continue;
+                if ((needs.memoryTypeBits >> type & 1) == 0 ||
+                    (memories.memoryTypes[type].propertyFlags & wanted) != wanted)
+                    continue;
                 result.memory = device.allocateMemory({needs.size, type});
                 result.buffer.bindMemory(*result.memory, 0);
                 return result;
@@ -164,8 +183,9 @@ struct Gpu::State {
         using Stage = vk::PipelineStageFlagBits;
         commands.begin({vk::CommandBufferUsageFlagBits::eOneTimeSubmit});
         record();
-        commands.pipelineBarrier(Stage::eTransfer | Stage::eComputeShader, Stage::eTransfer | Stage::eComputeShader | Stage::eHost, {},
-                                 vk::MemoryBarrier(Access::eMemoryWrite, Access::eMemoryRead | Access::eMemoryWrite), {}, {});
+        commands.pipelineBarrier(
+            Stage::eTransfer | Stage::eComputeShader, Stage::eTransfer | Stage::eComputeShader | Stage::eHost, {},
+            vk::MemoryBarrier(Access::eMemoryWrite, Access::eMemoryRead | Access::eMemoryWrite), {}, {});
         commands.end();
         queue.submit(vk::SubmitInfo({}, {}, *commands));
         queue.waitIdle();
@@ -178,7 +198,8 @@ struct Gpu::State {
     }
 
     Buffer& scratchOf(size_t slot, uint64_t bytes) {
-        if (scratch.at(slot).size < std::max<uint64_t>(bytes, 1)) scratch[slot] = allocate(bytes, {Memory::eDeviceLocal});
+        if (scratch.at(slot).size < std::max<uint64_t>(bytes, 1))
+            scratch[slot] = allocate(bytes, {Memory::eDeviceLocal});
         return scratch[slot];
     }
 
@@ -214,8 +235,9 @@ struct Gpu::State {
 Gpu::Gpu(size_t index, const VulkanOptions& options) {
     const size_t count = vulkanDevices().size();
     if (index >= count) {
-        throw InputError(count == 0 ? "there is no Vulkan device; install a Vulkan driver and libvulkan1, or use --device cpu"
-                                    : "there is no Vulkan device " + std::to_string(index) + "; 'quantscope devices' lists them");
+        throw InputError(
+            count == 0 ? "there is no Vulkan device; install a Vulkan driver and libvulkan1, or use --device cpu"
+                       : "there is no Vulkan device " + std::to_string(index) + "; 'quantscope devices' lists them");
     }
     m_state = onDevice([&] { return std::make_unique<State>(index, options); });
 }
@@ -223,13 +245,17 @@ Gpu::Gpu(size_t index, const VulkanOptions& options) {
 Gpu::~Gpu() = default;
 
 std::array<uint32_t, 2> Gpu::mostGroups() const {
-    const auto along = [&](size_t axis) { return std::min(m_state->limits.maxComputeWorkGroupCount[axis], m_state->options.mostGroups); };
+    const auto along = [&](size_t axis) {
+        return std::min(m_state->limits.maxComputeWorkGroupCount[axis], m_state->options.mostGroups);
+    };
     return {along(0), along(1)};
 }
 
 uint64_t Gpu::mostBufferBytes() const {
     constexpr uint64_t anyDeviceAllocates = 1 << 30; // which also keeps the shader's indices within 31 bits
-    return std::min<uint64_t>({m_state->limits.maxStorageBufferRange, anyDeviceAllocates, m_state->options.mostBufferBytes}) / 4 * 4;
+    return std::min<uint64_t>(
+               {m_state->limits.maxStorageBufferRange, anyDeviceAllocates, m_state->options.mostBufferBytes}) /
+           4 * 4;
 }
 
 double Gpu::computeSeconds() const {
@@ -262,14 +288,16 @@ void Gpu::run(const Specialisation& constants, const Bindings& buffers, std::spa
     onDevice([&] {
         std::vector<vk::DescriptorBufferInfo> described;
         for (const Buffer* buffer : buffers) described.emplace_back(*buffer->buffer, 0, VK_WHOLE_SIZE);
-        state.device.updateDescriptorSets(vk::WriteDescriptorSet(*state.set, 0, 0, vk::DescriptorType::eStorageBuffer, {}, described), {});
+        state.device.updateDescriptorSets(
+            vk::WriteDescriptorSet(*state.set, 0, 0, vk::DescriptorType::eStorageBuffer, {}, described), {});
         const raii::Pipeline& pipeline = state.pipelineFor(constants);
         const auto start = std::chrono::steady_clock::now();
         state.submit([&] {
             state.commands.bindPipeline(vk::PipelineBindPoint::eCompute, *pipeline);
             state.commands.bindDescriptorSets(vk::PipelineBindPoint::eCompute, *state.layout, 0, *state.set, {});
             for (const Dispatch& dispatch : dispatches) {
-                state.commands.pushConstants<std::byte>(*state.layout, vk::ShaderStageFlagBits::eCompute, 0, dispatch.constants);
+                state.commands.pushConstants<std::byte>(*state.layout, vk::ShaderStageFlagBits::eCompute, 0,
+                                                        dispatch.constants);
                 state.commands.dispatch(dispatch.across, dispatch.down, 1);
             }
         });
@@ -280,7 +308,9 @@ void Gpu::run(const Specialisation& constants, const Bindings& buffers, std::spa
 void Gpu::read(const Buffer& buffer, std::span<std::byte> bytes) {
     onDevice([&] {
         const std::byte* const staged = m_state->stagingOf(bytes.size());
-        m_state->submit([&] { m_state->commands.copyBuffer(*buffer.buffer, *m_state->staging.buffer, vk::BufferCopy(0, 0, bytes.size())); });
+        m_state->submit([&] {
+            m_state->commands.copyBuffer(*buffer.buffer, *m_state->staging.buffer, vk::BufferCopy(0, 0, bytes.size()));
+        });
         std::memcpy(bytes.data(), staged, bytes.size());
     });
 }

@@ -11,6 +11,7 @@ struct Slab {
 };
 
 /// Whole images where one fits in `mostBytes`, and else bands along the first axis. Throws if one row does not fit.
-std::vector<Slab> slabsOf(const Activations& input, int64_t inputPixelBytes, int64_t outputPixelBytes, int64_t mostBytes);
+std::vector<Slab> slabsOf(const Activations& input, int64_t inputPixelBytes, int64_t outputPixelBytes,
+                          int64_t mostBytes);
 
 } // namespace quantscope

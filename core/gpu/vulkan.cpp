@@ -58,12 +58,14 @@ public:
           m_groupBlocks((m_shape.groupFilters() + m_tile.allFilters() - 1) / m_tile.allFilters()),
           m_blocksInPart(static_cast<int64_t>(m_gpu->mostBufferBytes()) / 4 / blockWords()),
           m_sums(m_shape.outChannels) {
-        if (m_blocksInPart == 0) throw InputError("this layer's filters are too long for the Vulkan device; use --device cpu");
+        if (m_blocksInPart == 0)
+            throw InputError("this layer's filters are too long for the Vulkan device; use --device cpu");
         for (int64_t filter = 0; filter < m_shape.outChannels; ++filter)
             m_zeroPoints.push_back(forChannel(filters.zeroPoints, filter) - (filters.codes.isSigned ? 0 : 128));
         for (int64_t first = 0; first < blocks(); first += m_blocksInPart) {
             std::vector<uint32_t> words(std::min(m_blocksInPart, blocks() - first) * blockWords());
-            for (int64_t i = 0; i * blockWords() < std::ssize(words); ++i) packBlock(filters, pairing, first + i, &words[i * blockWords()]);
+            for (int64_t i = 0; i * blockWords() < std::ssize(words); ++i)
+                packBlock(filters, pairing, first + i, &words[i * blockWords()]);
             const auto lock = m_gpu->lock();
             m_parts.push_back(m_gpu->keep(bytesOf(words)));
         }
@@ -71,14 +73,18 @@ public:
 
     [[nodiscard]] uint64_t riskyPairs() const override { return m_riskyPairs; }
 
-    void convolve(const Activations& given, const OutputStage& stage, Saturation saturation, void* output) const override {
-        if (given.axes.size() > 3) throw InputError("the Vulkan device convolves along at most 3 axes; use --device cpu");
+    void convolve(const Activations& given, const OutputStage& stage, Saturation saturation,
+                  void* output) const override {
+        if (given.axes.size() > 3)
+            throw InputError("the Vulkan device convolves along at most 3 axes; use --device cpu");
         if (given.batch * given.outputPixels() == 0) return;
         const DataType type = stage.requantizer ? DataType::UInt8 : DataType::Int32;
         const int64_t channels = m_shape.groups * m_shape.groupChannels;
-        if (given.layout == Layout::ChannelsLast) return convolveChannelsLast(given, stage, saturation, static_cast<std::byte*>(output));
+        if (given.layout == Layout::ChannelsLast)
+            return convolveChannelsLast(given, stage, saturation, static_cast<std::byte*>(output));
 
-        const Tensor codes = transposed(Tensor(DataType::UInt8, {given.batch, channels, given.inputPixels()}, given.codes.bytes.data()));
+        const Tensor codes =
+            transposed(Tensor(DataType::UInt8, {given.batch, channels, given.inputPixels()}, given.codes.bytes.data()));
         const Tensor results(type, {given.batch, given.outputPixels(), m_shape.outChannels});
         Activations input = given;
         input.codes.bytes = codes.values<const uint8_t>();
@@ -100,26 +106,35 @@ private:
                 for (size_t i = 0; i < weights.size(); ++i) {
                     const int32_t place = m_order[4 * quad + i];
                     if (place == noWeight) continue;
-                    weights[i] = static_cast<int8_t>(filters.codes[filter * m_shape.depth() + place] - (filters.codes.isSigned ? 0 : 128));
+                    weights[i] = static_cast<int8_t>(filters.codes[filter * m_shape.depth() + place] -
+                                                     (filters.codes.isSigned ? 0 : 128));
                     m_sums[filter] += weights[i] - m_zeroPoints[filter];
                 }
                 words[quad * m_tile.allFilters() + row] = std::bit_cast<uint32_t>(weights);
-                const int risky = pairing == Pairing::None ? 0 : int{isRisky(weights[0], weights[1])} + int{isRisky(weights[2], weights[3])};
+                const int risky = pairing == Pairing::None
+                                      ? 0
+                                      : int{isRisky(weights[0], weights[1])} + int{isRisky(weights[2], weights[3])};
                 m_riskyPairs += risky;
-                if (risky > 0) words[quads() * m_tile.allFilters() + quad * m_tile.down + row / m_tile.filters] |= 1U << row % m_tile.filters;
+                if (risky > 0)
+                    words[quads() * m_tile.allFilters() + quad * m_tile.down + row / m_tile.filters] |=
+                        1U << row % m_tile.filters;
             }
         }
     }
 
-    [[nodiscard]] std::vector<Channel> channelsFor(int32_t inputZero, const OutputStage& stage, std::span<const uint64_t> counts) const {
+    [[nodiscard]] std::vector<Channel> channelsFor(int32_t inputZero, const OutputStage& stage,
+                                                   std::span<const uint64_t> counts) const {
         std::vector<Channel> channels;
         for (int64_t filter = 0; filter < m_shape.outChannels; ++filter) {
-            const Multiplier multiplier = stage.requantizer ? forChannel(stage.requantizer->multipliers, filter) : Multiplier();
+            const Multiplier multiplier =
+                stage.requantizer ? forChannel(stage.requantizer->multipliers, filter) : Multiplier();
             const bool isFloat = stage.requantizer && stage.requantizer->rounding == Rounding::Float;
             const uint64_t count = counts.empty() ? 0 : counts[filter];
-            channels.push_back({static_cast<int32_t>((stage.bias.empty() ? 0 : stage.bias[filter]) - inputZero * m_sums[filter]),
-                                m_zeroPoints[filter], isFloat ? std::bit_cast<int32_t>(multiplier.real) : multiplier.fixed,
-                                multiplier.firstShift, multiplier.secondShift, static_cast<uint32_t>(count), static_cast<uint32_t>(count >> 32)});
+            channels.push_back(
+                {static_cast<int32_t>((stage.bias.empty() ? 0 : stage.bias[filter]) - inputZero * m_sums[filter]),
+                 m_zeroPoints[filter], isFloat ? std::bit_cast<int32_t>(multiplier.real) : multiplier.fixed,
+                 multiplier.firstShift, multiplier.secondShift, static_cast<uint32_t>(count),
+                 static_cast<uint32_t>(count >> 32)});
         }
         return channels;
     }
@@ -134,7 +149,8 @@ private:
             std::array<int32_t, 4>& place = places.emplace_back();
             place[3] = index == noWeight ? -1 : static_cast<int32_t>(index / m_shape.taps);
             int64_t tap = std::max(index, 0) % m_shape.taps;
-            for (size_t i = axes.size(); i-- > 0; tap /= axes[i].kernel) place.at(i) = static_cast<int32_t>(tap % axes[i].kernel * axes[i].dilation);
+            for (size_t i = axes.size(); i-- > 0; tap /= axes[i].kernel)
+                place.at(i) = static_cast<int32_t>(tap % axes[i].kernel * axes[i].dilation);
         }
         m_places = m_gpu->keep(bytesOf(places));
         m_window = window;
@@ -145,10 +161,25 @@ private:
         const auto narrow = [](int64_t value) { return static_cast<int32_t>(value); };
         const Requantizer requantizer = stage.requantizer.value_or(Requantizer());
         const uint32_t flip = input.codes.isSigned ? 0x80808080 : 0;
-        Problem problem{{}, narrow(input.batch * input.outputPixels()), narrow(quads()), narrow(m_shape.groups * m_shape.groupChannels),
-                        narrow(m_shape.outChannels), narrow(m_shape.groupChannels), narrow(m_shape.groupFilters()), narrow(m_groupBlocks),
-                        0, 0, 0, flip, static_cast<uint8_t>(input.zeroPoint) * 0x01010101U ^ flip, clamps ? 1 : 0,
-                        !stage.requantizer ? 0 : requantizer.rounding == Rounding::Float ? 1 : 2, requantizer.zeroPoint, requantizer.isSigned ? -128 : 0};
+        Problem problem{{},
+                        narrow(input.batch * input.outputPixels()),
+                        narrow(quads()),
+                        narrow(m_shape.groups * m_shape.groupChannels),
+                        narrow(m_shape.outChannels),
+                        narrow(m_shape.groupChannels),
+                        narrow(m_shape.groupFilters()),
+                        narrow(m_groupBlocks),
+                        0,
+                        0,
+                        0,
+                        flip,
+                        static_cast<uint8_t>(input.zeroPoint) * 0x01010101U ^ flip,
+                        clamps ? 1 : 0,
+                        !stage.requantizer                        ? 0
+                        : requantizer.rounding == Rounding::Float ? 1
+                                                                  : 2,
+                        requantizer.zeroPoint,
+                        requantizer.isSigned ? -128 : 0};
         for (size_t i = 0; i < input.axes.size(); ++i) {
             const Axis& axis = input.axes[i];
             problem.axes[i] = {narrow(axis.input), narrow(axis.output()), narrow(axis.stride), narrow(axis.padBefore)};
@@ -167,20 +198,23 @@ private:
                 problem.firstBlock = static_cast<int32_t>(block);
                 problem.firstTile = static_cast<int32_t>(tile);
                 const auto bytes = std::as_bytes(std::span(&problem, 1));
-                dispatches.push_back({{bytes.begin(), bytes.end()}, static_cast<uint32_t>(std::min<int64_t>(mostAcross, tiles - tile)),
+                dispatches.push_back({{bytes.begin(), bytes.end()},
+                                      static_cast<uint32_t>(std::min<int64_t>(mostAcross, tiles - tile)),
                                       static_cast<uint32_t>(std::min<int64_t>(mostDown, end - block))});
             }
         }
         return dispatches;
     }
 
-    void convolveChannelsLast(const Activations& input, const OutputStage& stage, Saturation saturation, std::byte* output) const {
+    void convolveChannelsLast(const Activations& input, const OutputStage& stage, Saturation saturation,
+                              std::byte* output) const {
         const bool minds = m_riskyPairs > 0 && (saturation.clamps || !saturation.counts.empty());
         const Gpu::Specialisation constants = std::bit_cast<Gpu::Specialisation>(std::array<int32_t, 8>{
             m_tile.across, m_tile.down, m_tile.pixels, m_tile.filters, m_shape.groupChannels % 4 == 0,
             m_shape.groupFilters() % 4 == 0 && m_tile.filters % 4 == 0, minds,
             std::ranges::any_of(m_zeroPoints, [](int32_t zero) { return zero != 0; })});
-        std::vector<Channel> channels = channelsFor(input.zeroPoint + (input.codes.isSigned ? 128 : 0), stage, saturation.counts);
+        std::vector<Channel> channels =
+            channelsFor(input.zeroPoint + (input.codes.isSigned ? 128 : 0), stage, saturation.counts);
         const int64_t pixelBytes = m_shape.outChannels * (stage.requantizer ? 1 : 4);
         const auto mostBytes = static_cast<int64_t>(m_gpu->mostBufferBytes());
         if (std::ssize(bytesOf(channels)) > mostBytes || 16 * std::ssize(m_order) > mostBytes)
@@ -193,12 +227,15 @@ private:
             const Gpu::Buffer& codes = m_gpu->scratch(1, std::as_bytes(slab.input.codes.bytes));
             const Gpu::Buffer& results = m_gpu->clearedScratch(2, problem.pixels * pixelBytes);
             for (int64_t part = 0; part < std::ssize(m_parts); ++part)
-                m_gpu->run(constants, {m_parts[part].get(), &codes, &results, &described, &placesFor(input.axes)}, dispatchesOf(problem, part));
-            m_gpu->read(results, {output + slab.firstOutputPixel * pixelBytes, static_cast<size_t>(problem.pixels * pixelBytes)});
+                m_gpu->run(constants, {m_parts[part].get(), &codes, &results, &described, &placesFor(input.axes)},
+                           dispatchesOf(problem, part));
+            m_gpu->read(results, {output + slab.firstOutputPixel * pixelBytes,
+                                  static_cast<size_t>(problem.pixels * pixelBytes)});
         }
         if (!minds) return;
         m_gpu->read(described, std::as_writable_bytes(std::span(channels)));
-        for (size_t i = 0; i < saturation.counts.size(); ++i) saturation.counts[i] = uint64_t{channels[i].countHigh} << 32 | channels[i].countLow;
+        for (size_t i = 0; i < saturation.counts.size(); ++i)
+            saturation.counts[i] = uint64_t{channels[i].countHigh} << 32 | channels[i].countLow;
     }
 
     std::shared_ptr<Gpu> m_gpu;
@@ -231,8 +268,11 @@ double VulkanDevice::computeSeconds() const {
 
 const Device& deviceNamed(const std::string& name) {
     if (name == "cpu") return cpuDevice();
-    const std::optional<double> index = name == "vulkan" ? 0 : name.starts_with("vulkan:") ? parseNumber(name.substr(7)) : std::nullopt;
-    if (!index || *index < 0 || *index > 1000) throw InputError("--device: expected cpu, vulkan or vulkan:N, found '" + name + "'");
+    const std::optional<double> index = name == "vulkan"              ? 0
+                                        : name.starts_with("vulkan:") ? parseNumber(name.substr(7))
+                                                                      : std::nullopt;
+    if (!index || *index < 0 || *index > 1000)
+        throw InputError("--device: expected cpu, vulkan or vulkan:N, found '" + name + "'");
     // They are never closed: at exit, a driver may be gone before them.
     static auto& opened = *new std::map<size_t, VulkanDevice>;
     static std::mutex mutex;

@@ -7,7 +7,8 @@ class CpuFilters : public LoadedFilters {
 public:
     CpuFilters(const Filters& filters, Pairing pairing) : m_packed(filters, pairing) {}
 
-    void convolve(const Activations& input, const OutputStage& stage, Saturation saturation, void* output) const override {
+    void convolve(const Activations& input, const OutputStage& stage, Saturation saturation,
+                  void* output) const override {
         quantscope::convolve(input, m_packed, stage, saturation, output);
     }
     [[nodiscard]] uint64_t riskyPairs() const override { return m_packed.riskyPairs(); }

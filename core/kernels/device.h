@@ -13,7 +13,8 @@ public:
     virtual ~LoadedFilters() = default;
 
     /// As the function of that name, with the same result on every device.
-    virtual void convolve(const Activations& input, const OutputStage& stage, Saturation saturation, void* output) const = 0;
+    virtual void convolve(const Activations& input, const OutputStage& stage, Saturation saturation,
+                          void* output) const = 0;
     [[nodiscard]] virtual uint64_t riskyPairs() const = 0;
 };
 

@@ -118,7 +118,8 @@ void BlockHistogram::add(const Tensor& values, size_t axis, const BlockRule& rul
             continue;
         }
         const int32_t bin = amaxBin(amax);
-        if (bin < m_seen.firstBin || bin - m_seen.firstBin >= std::ssize(m_seen.counts)) cover(m_seen.counts, m_seen.firstBin, bin, bin);
+        if (bin < m_seen.firstBin || bin - m_seen.firstBin >= std::ssize(m_seen.counts))
+            cover(m_seen.counts, m_seen.firstBin, bin, bin);
         ++m_seen.counts[bin - m_seen.firstBin];
     }
     for (int code = 0; code < std::ssize(codes); ++code) {
@@ -130,8 +131,10 @@ void BlockHistogram::merge(const BlockHistogram& other) {
     m_seen.zeros += other.m_seen.zeros;
     for (const auto& [code, count] : other.m_seen.codes) m_seen.codes[code] += count;
     if (other.m_seen.counts.empty()) return;
-    cover(m_seen.counts, m_seen.firstBin, other.m_seen.firstBin, other.m_seen.firstBin + static_cast<int32_t>(other.m_seen.counts.size()) - 1);
-    for (size_t i = 0; i < other.m_seen.counts.size(); ++i) m_seen.counts[other.m_seen.firstBin - m_seen.firstBin + i] += other.m_seen.counts[i];
+    cover(m_seen.counts, m_seen.firstBin, other.m_seen.firstBin,
+          other.m_seen.firstBin + static_cast<int32_t>(other.m_seen.counts.size()) - 1);
+    for (size_t i = 0; i < other.m_seen.counts.size(); ++i)
+        m_seen.counts[other.m_seen.firstBin - m_seen.firstBin + i] += other.m_seen.counts[i];
 }
 
 std::vector<double> BlockHistogram::amaxEdges() const {

@@ -57,7 +57,7 @@ struct LayerActivity {
     Twin<BlockHistogram> inputBlocks;
     uint64_t products = 0; ///< multiply-accumulates
 
-    Histogram localErrors;           ///< of an even sample of the output, on the first few samples
+    Histogram localErrors;            ///< of an even sample of the output, on the first few samples
     std::vector<float> channelSignal; ///< the power in that sample
     std::vector<float> channelNoise;
     std::vector<SampleError> worstSamples; ///< by cumulative error, the worst first

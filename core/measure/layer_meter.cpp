@@ -94,6 +94,20 @@ QuantizerUse useOf(const Tensor& values, const Tap& tap, bool owned) {
     return use;
 }
 
+void measureWeightErrors(const Tensor& expectedRows, const Tensor& foundRows, LayerComparison& layer) {
+    const std::span<const float> expected = expectedRows.values<const float>();
+    const std::span<const float> found = foundRows.values<const float>();
+    const size_t depth = expectedRows.shape()[1];
+    for (size_t start = 0; start < found.size(); start += depth) {
+        const ErrorSums row = errorSums(expected.subspan(start, depth), found.subspan(start, depth));
+        layer.weights.merge(row);
+        layer.weightSqnrByChannel.push_back(static_cast<float>(10 * std::log10(row.referencePower / row.errorPower)));
+    }
+    std::vector<float> errors = evenSample(found, activationsPlotted);
+    std::ranges::transform(errors, evenSample(expected, activationsPlotted), errors.begin(), std::minus());
+    layer.weightErrors.add(errors);
+}
+
 std::vector<float> channelAmax(const Tensor& output, bool channelsFirst) {
     const Shape& shape = output.shape();
     const int64_t channels = channelsFirst ? shape[1] : shape.back();
@@ -176,16 +190,15 @@ void LayerMeter::measureWeights() {
     const LayerWeights expected = readWeights(m_reference->model, m_reference->index, *m_layer);
     const Tensor found = twinWeights();
     m_depth = expected.layout.filters().depth();
-    if (found.shape() == expected.rows.shape()) {
-        for (size_t start = 0; start < found.size(); start += m_depth) {
-            const ErrorSums row = errorSums(expected.rows.values<const float>().subspan(start, m_depth), found.values<const float>().subspan(start, m_depth));
-            m_atRest.weights.merge(row);
-            m_atRest.weightSqnrByChannel.push_back(static_cast<float>(10 * std::log10(row.referencePower / row.errorPower)));
-        }
-        std::vector<float> errors = evenSample(found.values<const float>(), activationsPlotted);
-        std::ranges::transform(errors, evenSample(expected.rows.values<const float>(), activationsPlotted), errors.begin(), std::minus());
-        m_atRest.weightErrors.add(errors);
-    }
+    // In the float model's terms, the weights for a channel that was enlarged would seem to be ruined.
+    const auto asTwinHas = [&](const Tensor& rows) {
+        if (m_factors[0].areLast) return timesFactors(rows, m_factors[0]);
+        return m_layer->op == "Conv" ? rescaledFilters(rows, expected.layout.filters().groups, m_factors[0].values,
+                                                       m_factors.back().values)
+                                     : rows;
+    };
+    if (found.shape() == expected.rows.shape())
+        measureWeightErrors(asTwinHas(expected.rows), asTwinHas(found), m_atRest);
     m_atRest.weightExtent = extentOf(expected.rows.values<const float>());
     describeWeights(expected.rows, m_blocks, m_atRest.weightValues.reference, m_atRest.weightBlocks.reference);
     describeWeights(found, m_blocks, m_atRest.weightValues.quantized, m_atRest.weightBlocks.quantized);
@@ -234,8 +247,8 @@ void LayerMeter::observeQuantized(std::span<const Tensor> tensors, LayerActivity
     addBlocks(timesFactors(decoded(tensors[0], m_twin->inputs[0]), m_factors[0]), activity.inputBlocks.quantized);
 }
 
-void LayerMeter::observeReference(std::span<const Tensor> tensors, const Tensor& twinOutput, const RunMode& mode, bool withDetails,
-                                  LayerActivity& activity) const {
+void LayerMeter::observeReference(std::span<const Tensor> tensors, const Tensor& twinOutput, const RunMode& mode,
+                                  bool withDetails, LayerActivity& activity) const {
     const Tensor output = clamped(tensors.back(), m_flatEnds);
     const std::span<const Tensor> inputs = tensors.first(tensors.size() - 1);
     const auto isFloat = [](const Tensor& tensor) { return tensor.type() == DataType::Float32; };
@@ -285,7 +298,8 @@ void LayerMeter::sampleErrors(const Tensor& expected, const Tensor& found, Layer
     const std::optional<Affine>& format = m_twin->output.format;
     for (size_t at = 0, step = evenStep(expected.size(), activationsPlotted); at < expected.size(); at += step) {
         const size_t channel = at / plane % channels;
-        float value = format ? format->dequantize(codesOf(found)[static_cast<int64_t>(at)]) : found.values<const float>()[at];
+        float value =
+            format ? format->dequantize(codesOf(found)[static_cast<int64_t>(at)]) : found.values<const float>()[at];
         if (factors.size() == channels) value *= factors[channel];
         if (m_flatEnds) value = std::clamp(value, m_flatEnds->low, m_flatEnds->high);
         const float exact = expected.values<const float>()[at];

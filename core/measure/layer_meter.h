@@ -38,8 +38,8 @@ public:
 
     /// `twinOutput` is what the whole quantized model gave at this place; it may be empty. Details are the local
     /// error's histogram and channels.
-    void observeReference(std::span<const Tensor> tensors, const Tensor& twinOutput, const RunMode& mode, bool withDetails,
-                          LayerActivity& activity) const;
+    void observeReference(std::span<const Tensor> tensors, const Tensor& twinOutput, const RunMode& mode,
+                          bool withDetails, LayerActivity& activity) const;
 
     [[nodiscard]] bool canRunAlone() const { return m_alone || m_layer->op == "Gather"; }
 

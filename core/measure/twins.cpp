@@ -83,13 +83,15 @@ Twins::Twins(const Model& reference, const Model& quantized, const Target& targe
 
 std::vector<LayerComparison> Twins::atRest() const {
     std::vector<LayerComparison> layers;
-    std::vector<std::set<size_t>> nearest; // for each reference layer: itself if it has a meter, and else its parents' own
+    std::vector<std::set<size_t>>
+        nearest; // for each reference layer: itself if it has a meter, and else its parents' own
     for (const Layer& layer : m_reference.layers) {
         std::set<size_t> parents;
         for (const size_t parent : layer.parents) parents.insert(nearest[parent].begin(), nearest[parent].end());
         constexpr size_t mostParents = 6; // a float residual stream would link every layer to all before it
         while (parents.size() > mostParents) parents.erase(parents.begin());
-        const bool hasMeter = layers.size() < m_meters.size() && m_meters[layers.size()].atRest().name == layer.node->name;
+        const bool hasMeter =
+            layers.size() < m_meters.size() && m_meters[layers.size()].atRest().name == layer.node->name;
         nearest.push_back(hasMeter ? std::set{layers.size()} : parents);
         if (!hasMeter) continue;
         layers.push_back(m_meters[layers.size()].atRest());

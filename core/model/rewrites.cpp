@@ -159,6 +159,21 @@ void foldGemmFactors(Graph& graph) {
     });
 }
 
+void makeSingleScalesScalars(Graph& graph) {
+    const GraphIndex index(graph);
+    forEachGraph(graph, [&](Graph& scope) {
+        for (auto& [name, constant] : scope.constants) {
+            const auto takesAsParameter = [&, &parameter = name](const Node* reader) {
+                return (reader->op == "QuantizeLinear" || reader->op == "DequantizeLinear") &&
+                       reader->input(0) != parameter && reader->integer("block_size", 0) == 0;
+            };
+            if (constant.shape() == Shape{1} && !index.isOutput(name) &&
+                std::ranges::all_of(index.consumers(name), takesAsParameter))
+                constant = constant.reshaped({});
+        }
+    });
+}
+
 void splitDynamicProducts(Graph& graph) {
     NameSource names(graph);
     forEachGraph(graph, [&](Graph& scope) {

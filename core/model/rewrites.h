@@ -18,6 +18,9 @@ void foldRemainingBatchNorm(Graph& graph);
 /// Multiplies a Gemm's alpha and beta into its constant operands.
 void foldGemmFactors(Graph& graph);
 
+/// ONNX Runtime fuses quantizers whose parameters are vectors of one, and then refuses some of the results.
+void makeSingleScalesScalars(Graph& graph);
+
 /// Splits DynamicQuantizeMatMul into its quantizer and its product, so that the product can run on our kernels.
 void splitDynamicProducts(Graph& graph);
 

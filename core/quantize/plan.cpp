@@ -60,7 +60,8 @@ Plan::Plan(const Model& model, const GraphIndex& index, const Recipe& recipe, co
     const std::function<Affine(const std::string&)> resolve = [&](const std::string& name) {
         const QuantizedTensor& tensor = placement.tensors.at(name);
         if (!tensor.copyOf.empty()) return resolve(tensor.copyOf);
-        if (tensor.joinedInto.empty() || tensor.scheme.lowShare != 1 || tensor.scheme.highShare != 1) return formats.at(name);
+        if (tensor.joinedInto.empty() || tensor.scheme.lowShare != 1 || tensor.scheme.highShare != 1)
+            return formats.at(name);
         const Affine joined = resolve(tensor.joinedInto);
         const bool keepsFusion = tensor.activation == nullptr || enforces(joined, index, *tensor.activation);
         return keepsFusion && joined.codes == formats.at(name).codes ? joined : formats.at(name);

@@ -155,7 +155,8 @@ Affine chooseFormat(const Histogram& histogram, const Scheme& scheme, const Exte
 
 Affine withShares(const Affine& format, const Scheme& scheme) {
     if (scheme.lowShare == 1 && scheme.highShare == 1) return format;
-    return formatFor(static_cast<float>(format.lowest() * scheme.lowShare), static_cast<float>(format.highest() * scheme.highShare), scheme);
+    return formatFor(static_cast<float>(format.lowest() * scheme.lowShare),
+                     static_cast<float>(format.highest() * scheme.highShare), scheme);
 }
 
 std::vector<Affine> chooseFormats(const ChannelSummary& seen, const Scheme& scheme) {

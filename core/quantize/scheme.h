@@ -62,7 +62,7 @@ struct Scheme {
     bool powerOfTwo = false;
     CalibrationMethod calibration = CalibrationMethod::Auto;
     double percentile = 99.999;
-    double lowShare = 1;  ///< of the calibrated range of the layer's result, at each end
+    double lowShare = 1; ///< of the calibrated range of the layer's result, at each end
     double highShare = 1;
     PairRepair pairRepair = PairRepair::Always;
     ConvResults convResults = ConvResults::Auto;

@@ -115,7 +115,8 @@ IntegerLayer::Weights IntegerLayer::pack(const Tensor& stored, const Tensor& zer
     const KernelChoice choice{filters.shape, unsignedInput, filters.codes.isSigned, m_node.op == "ConvInteger",
                               m_parts.floatOp == "Conv"};
     const Pairing pairing = m_target.clamps || m_countPairs ? m_target.pairing(choice) : Pairing::None;
-    return {rows, filters, pairing, (m_target.device != nullptr ? *m_target.device : cpuDevice()).load(filters, pairing)};
+    return {rows, filters, pairing,
+            (m_target.device != nullptr ? *m_target.device : cpuDevice()).load(filters, pairing)};
 }
 
 void IntegerLayer::run(const HostCall& call, const RunMode& mode, LayerTally& tally) const {

@@ -12,6 +12,7 @@ namespace {
 Model fuse(Model model, std::vector<std::string>& notes) {
     notes = makeRunnable(model);
     splitDynamicProducts(model.graph);
+    makeSingleScalesScalars(model.graph);
     return optimised(model, Optimisation::Fuse);
 }
 

@@ -227,7 +227,12 @@ std::vector<Tensor> Session::run(std::span<const Tensor> inputs, const HostHandl
         std::vector<Tensor> outputs;
         for (Ort::Value& value : values) {
             const auto owner = std::make_shared<Ort::Value>(std::move(value));
-            outputs.push_back(viewOf(owner->GetConst(), owner));
+            Tensor& output = outputs.emplace_back(viewOf(owner->GetConst(), owner));
+            // An input that is also an output comes back in the caller's own memory.
+            const auto isSame = [&](const Tensor& input) {
+                return input.values<char>().data() == output.values<char>().data();
+            };
+            if (output && std::ranges::any_of(inputs, isSame)) output = output.copy();
         }
         return outputs;
     });

@@ -216,7 +216,8 @@ private:
     const Progress& m_progress;
 };
 
-Tuner::Tuner(const Dataset& data, Observations plain, Observations rescaled) : m_checking(data), m_fitting(data), m_plain(std::move(plain)), m_rescaled(std::move(rescaled)) {
+Tuner::Tuner(const Dataset& data, Observations plain, Observations rescaled)
+    : m_checking(data), m_fitting(data), m_plain(std::move(plain)), m_rescaled(std::move(rescaled)) {
     constexpr size_t mostChecking = 16;
     if (data.size() >= 4) std::tie(m_checking, m_fitting) = data.split(std::min(data.items() / 4, mostChecking));
 }

@@ -46,6 +46,10 @@ class FindingsTest : public QObject {
 private slots:
     void aHealthyModelGetsNone() { QCOMPARE(reportOn(smallCnn(), m_data).findings.size(), 0); }
 
+    void noiseWithNoCulprit() {
+        QVERIFY(findingOf(reportOn(smallCnn(), m_data, {{{"weight-bits", "3"}, {"tune", "none"}}}), "noisy-output"));
+    }
+
     void pairSaturation() { checkFix("pair-saturation", smallCnn(), m_data, {{{"pair-repair", "none"}}}); }
 
     void clipping() {

@@ -18,14 +18,14 @@
 #include <QTimer>
 
 #include "app/window/main_window.h"
+#include "core/base/files.h"
 #include "core/model/onnx_file.h"
 #include "tests/support/support.h"
 #include "widgets/chart_view.h"
+#include "widgets/graph_view.h"
 #include "widgets/layer_table.h"
 #include "widgets/report_view.h"
 #include "widgets/text.h"
-#include "core/base/files.h"
-#include "widgets/graph_view.h"
 
 using namespace quantscope;
 using namespace quantscope::test;
@@ -75,7 +75,8 @@ class WindowTest : public QObject {
             dialog->findChild<QLineEdit*>("file")->setText(toQt(file));
             QTest::keyClick(dialog, Qt::Key_Return);
             finishes();
-            said = {dialog->findChild<QLabel*>("result")->text(), dialog->findChild<QPlainTextEdit*>("command")->toPlainText()};
+            said = {dialog->findChild<QLabel*>("result")->text(),
+                    dialog->findChild<QPlainTextEdit*>("command")->toPlainText()};
             dialog->close();
         });
         return said;
@@ -99,7 +100,9 @@ class WindowTest : public QObject {
     }
 
 private slots:
-    void initTestCase() { QSettings::setPath(QSettings::NativeFormat, QSettings::UserScope, toQt(m_folder / "settings")); }
+    void initTestCase() {
+        QSettings::setPath(QSettings::NativeFormat, QSettings::UserScope, toQt(m_folder / "settings"));
+    }
 
     void init() {
         m_window = std::make_unique<MainWindow>();
@@ -175,11 +178,16 @@ private slots:
 
     void showsWhereAQuantizedModelSaturatesAndRepairsIt() {
         const Path risky = m_folder / "risky.onnx";
-        QCOMPARE(run({"quantize", m_model, "--data", m_data, "--allow-pair-saturation", "--style", "qoperator", "-o", risky}).status, 0);
-        QVERIFY(answer("open", "fileNameEdit", risky) && answer("data", "data", m_data) && choose("target", "ort-avx2"));
+        QCOMPARE(
+            run({"quantize", m_model, "--data", m_data, "--allow-pair-saturation", "--style", "qoperator", "-o", risky})
+                .status,
+            0);
+        QVERIFY(answer("open", "fileNameEdit", risky) && answer("data", "data", m_data) &&
+                choose("target", "ort-avx2"));
         QVERIFY(!child<ChartView>("saturation")->chart().series[1].x.isEmpty());
         QCOMPARE(verdictOf(report()).figure, "Fails");
-        child<ReportView>()->selectLayer(report().findings[0].layer.empty() ? report().layers[0].name : report().findings[0].layer);
+        child<ReportView>()->selectLayer(report().findings[0].layer.empty() ? report().layers[0].name
+                                                                            : report().findings[0].layer);
         child<QTabBar>("topic")->setCurrentIndex(3);
         QVERIFY(!child<ChartView>("third")->chart().isEmpty());
         QTest::mouseClick(child<QPushButton>("apply"), Qt::LeftButton);
@@ -187,18 +195,22 @@ private slots:
         QCOMPARE(report().riskyPairs(), 0);
         QCOMPARE(child<QComboBox>("pair-repair")->currentText(), "always");
         exportTo(m_folder / "repaired.onnx");
-        QCOMPARE(run({"validate", m_model, m_folder / "repaired.onnx", "--data", m_data, "--target", "ort-avx2"}).status, 0);
+        QCOMPARE(
+            run({"validate", m_model, m_folder / "repaired.onnx", "--data", m_data, "--target", "ort-avx2"}).status, 0);
     }
 
     void checksPhotosBeforeItRuns() {
         std::filesystem::create_directory(m_folder / "photos");
         for (int i = 0; i < 5; ++i) {
             const Tensor pixels = Random(i).bytes(DataType::UInt8, {16 * 16 * 4});
-            QImage(pixels.values<uint8_t>().data(), 16, 16, QImage::Format_RGBX8888).save(toQt(m_folder / "photos" / (std::to_string(i) + ".png")));
+            QImage(pixels.values<uint8_t>().data(), 16, 16, QImage::Format_RGBX8888)
+                .save(toQt(m_folder / "photos" / (std::to_string(i) + ".png")));
         }
         QVERIFY(answer("open", "fileNameEdit", m_model));
         inDialog("data", [&](QWidget* dialog) {
-            const auto says = [&](const char* text) { return QTest::qWaitFor([&] { return dialog->findChild<QLabel*>("fit")->text().contains(text); }); };
+            const auto says = [&](const char* text) {
+                return QTest::qWaitFor([&] { return dialog->findChild<QLabel*>("fit")->text().contains(text); });
+            };
             auto* field = dialog->findChild<QLineEdit*>("data");
             field->setText(toQt(m_folder / "photos"));
             QTest::keyClick(field, Qt::Key_Return);
@@ -218,10 +230,13 @@ private slots:
         const auto first = m_window->workspace().analysis();
         child<QAction>("pin")->trigger();
         QSignalSpy estimates(&m_window->whatIf(), &WhatIf::estimated);
-        QVERIFY(changeLayer(3, "layer-weights", "int4") && (!estimates.isEmpty() || estimates.wait()));
+        child<ReportView>()->selectLayer(3);
+        m_window->whatIf().tryOut({{}, {{"classifier", {{"weights", "int4"}}}}});
+        QVERIFY(estimates.wait() && changeLayer(3, "layer-weights", "int4"));
         VERIFY_NEAR(estimates[0][0].toDouble(), first->report.layers[3].activity.local.sqnrDb(), 5);
-        VERIFY_NEAR(estimates[0][1].toDouble(), report().layers[3].activity.local.sqnrDb(), 5);
-        QCOMPARE(child<ChartView>("errors")->chart().series[3].y[3], first->report.layers[3].activity.cumulative.sqnrDb());
+        VERIFY_NEAR(estimates[0][1].toDouble(), layerNamed(report(), "classifier").activity.local.sqnrDb(), 5);
+        QCOMPARE(child<ChartView>("errors")->chart().series[3].y.back(),
+                 first->report.layers[3].activity.cumulative.sqnrDb());
         QCOMPARE(child<ChartView>("bits")->chart().series[1].name, "int4");
 
         const auto second = m_window->workspace().analysis();
@@ -259,10 +274,12 @@ private slots:
     void savedWorkOpensAfterItsFolderHasMoved() {
         std::filesystem::create_directory(m_folder / "here");
         QVERIFY(answer("open", "fileNameEdit", m_folder.save("here/model.onnx", smallCnn())));
-        QVERIFY(answer("data", "data", m_folder.save("here/data.npz", {{"x", m_samples}})) && changeLayer(3, "layer-weights", "nf4"));
+        QVERIFY(answer("data", "data", m_folder.save("here/data.npz", {{"x", m_samples}})) &&
+                changeLayer(3, "layer-weights", "nf4"));
         const Request request = m_window->workspace().request();
         Report before = report();
-        inDialog("quit", [](QWidget* question) { qobject_cast<QMessageBox*>(question)->button(QMessageBox::Cancel)->click(); });
+        inDialog("quit",
+                 [](QWidget* question) { qobject_cast<QMessageBox*>(question)->button(QMessageBox::Cancel)->click(); });
         QVERIFY(m_window->isVisible() && m_window->isWindowModified());
         QVERIFY(answer("saveWork", "fileNameEdit", m_folder / "here/work") && !m_window->isWindowModified());
 
@@ -277,13 +294,15 @@ private slots:
         QVERIFY(std::ranges::none_of(progress, [](const QVariantList& news) { return news[0] == "Calibrating"; }));
         VERIFY_CONTAINS(child<QListWidget>("recent")->item(0)->text(), "there/work.quantscope");
 
-        QVERIFY(m_window->workspace().analysis() && answer("open", "fileNameEdit", m_folder.write("bad.quantscope", "PK")));
+        QVERIFY(m_window->workspace().analysis() &&
+                answer("open", "fileNameEdit", m_folder.write("bad.quantscope", "PK")));
         VERIFY_CONTAINS(child<QLabel>("error")->text(), "bad.quantscope");
     }
 
     void plotsSaveInEveryForm() {
         QVERIFY(openWithData());
-        for (const auto& [kind, sign] : {std::pair{"png", "PNG"}, {"svg", "cumulative</text>"}, {"pdf", "%PDF"}, {"csv", "cumulative,4,"}})
+        for (const auto& [kind, sign] :
+             {std::pair{"png", "PNG"}, {"svg", "cumulative</text>"}, {"pdf", "%PDF"}, {"csv", "cumulative,4,"}})
             QVERIFY2(child<ChartView>("errors")->rendered(kind, {600, 300}).contains(sign), kind);
     }
 

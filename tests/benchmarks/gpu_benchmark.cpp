@@ -50,7 +50,8 @@ Rates measure(const VulkanDevice& device, const Layer& layer, int64_t batch, boo
         const auto start = std::chrono::steady_clock::now();
         filters->convolve(input, stage, {saturates, counts}, found.data());
         const std::chrono::duration<double> whole = std::chrono::steady_clock::now() - start;
-        best = {std::max(best.alone, products / (device.computeSeconds() - before)), std::max(best.withTransfers, products / whole.count())};
+        best = {std::max(best.alone, products / (device.computeSeconds() - before)),
+                std::max(best.withTransfers, products / whole.count())};
     }
     if (found != expected) throw std::runtime_error("the device's result differs from the processor's");
     return best;
@@ -61,7 +62,8 @@ void run(int64_t batch, size_t index) {
     const VulkanDevice plain(index, {.usesPackedDot = false, .isTiled = false});
     fmt::print("{}, batch {}, in GMAC/s without and with transfers\n", vulkanDevices()[index].name, batch);
     fmt::print("{:22}{:>20}{:>20}{:>24}\n", "in, out, side, kernel", "exact", "saturating", "one thread an output");
-    const std::vector<Layer> layers{{64, 64, 56, 3}, {64, 256, 56, 1}, {128, 128, 28, 3}, {512, 128, 28, 1}, {256, 256, 14, 3}, {1024, 256, 14, 1}, {512, 512, 7, 3}, {512, 2048, 7, 1}};
+    const std::vector<Layer> layers{{64, 64, 56, 3},   {64, 256, 56, 1},   {128, 128, 28, 3}, {512, 128, 28, 1},
+                                    {256, 256, 14, 3}, {1024, 256, 14, 1}, {512, 512, 7, 3},  {512, 2048, 7, 1}};
     std::array<Rates, 3> means{Rates{1, 1}, {1, 1}, {1, 1}};
     const auto print = [](const std::string& label, const std::array<Rates, 3>& rates) {
         fmt::print("{:22}", label);
@@ -69,11 +71,13 @@ void run(int64_t batch, size_t index) {
         fmt::print("\n");
     };
     for (const Layer& layer : layers) {
-        const std::array rates{measure(tiled, layer, batch, false), measure(tiled, layer, batch, true), measure(plain, layer, batch, true)};
+        const std::array rates{measure(tiled, layer, batch, false), measure(tiled, layer, batch, true),
+                               measure(plain, layer, batch, true)};
         print(fmt::format("{}, {}, {}, {}", layer.inChannels, layer.outChannels, layer.side, layer.kernel), rates);
         const double share = 1 / static_cast<double>(layers.size());
         for (size_t i = 0; i < rates.size(); ++i)
-            means[i] = {means[i].alone * std::pow(rates[i].alone, share), means[i].withTransfers * std::pow(rates[i].withTransfers, share)};
+            means[i] = {means[i].alone * std::pow(rates[i].alone, share),
+                        means[i].withTransfers * std::pow(rates[i].withTransfers, share)};
     }
     print("geometric mean", means);
 }

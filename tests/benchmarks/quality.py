@@ -175,7 +175,7 @@ def main(binaries: str, kind: str, model: str, calibrate: str, evaluate: str) ->
             try:
                 with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
                     quantize(out)
-                result = f"{timeit.default_timer() - start:6.1f} s {os.path.getsize(out) // 1024:7} kB {score(out)}"
+                result = f"{timeit.default_timer() - start:6.1f} s {Path(out).stat().st_size // 1024:7} kB {score(out)}"
             except Exception as error:  # a peer that fails is a result too
                 result = f"failed: {error!s:.100}"
             print(f"  {name:24} {result}", flush=True)

@@ -50,8 +50,12 @@ void timeManyLayers(MainWindow& window, int layers) {
     double longestStall = 0;
     QElapsedTimer sinceTick;
     QTimer ticks;
-    QObject::connect(&ticks, &QTimer::timeout, [&] { longestStall = std::max(longestStall, static_cast<double>(sinceTick.restart())); });
-    const Request request{folder.save("chain.onnx", chainOf(layers)), {.data = folder.save("data.npz", {{"t0", Random().normal({8, 8, 8, 8})}})}, {}, {{{"tune", "none"}}}};
+    QObject::connect(&ticks, &QTimer::timeout,
+                     [&] { longestStall = std::max(longestStall, static_cast<double>(sinceTick.restart())); });
+    const Request request{folder.save("chain.onnx", chainOf(layers)),
+                          {.data = folder.save("data.npz", {{"t0", Random().normal({8, 8, 8, 8})}})},
+                          {},
+                          {{{"tune", "none"}}}};
     sinceTick.start();
     ticks.start(1);
     const double run = millisecondsOf([&] { window.workspace().run(request), settle(window); });
@@ -61,17 +65,21 @@ void timeManyLayers(MainWindow& window, int layers) {
     for (int i = 0; i < 40; ++i) {
         window.findChild<QTabWidget*>("lists")->setCurrentIndex(i / 20);
         QTest::qWait(20);
-        slowest = std::max(slowest, millisecondsOf([&] {
-            window.findChild<ReportView*>()->selectLayer(static_cast<int>(random.between(0, layers - 1)));
-            for (int round = 0; round < 3; ++round) QApplication::processEvents(); // replots are queued, and then paint
-        }));
+        slowest =
+            std::max(slowest, millisecondsOf([&] {
+                         window.findChild<ReportView*>()->selectLayer(static_cast<int>(random.between(0, layers - 1)));
+                         for (int round = 0; round < 3; ++round)
+                             QApplication::processEvents(); // replots are queued, and then paint
+                     }));
     }
-    fmt::print("{} layers: analysis {:.0f} ms, slowest selection {:.0f} ms, longest stall {:.0f} ms\n", layers, run, slowest, longestStall);
+    fmt::print("{} layers: analysis {:.0f} ms, slowest selection {:.0f} ms, longest stall {:.0f} ms\n", layers, run,
+               slowest, longestStall);
 }
 
 void timeChanges(MainWindow& window, const Request& request) {
     Workspace& workspace = window.workspace();
-    fmt::print("{}: weights alone {:.0f} ms", request.model.filename().string(), millisecondsOf([&] { workspace.run({request.model}), settle(window); }));
+    fmt::print("{}: weights alone {:.0f} ms", request.model.filename().string(),
+               millisecondsOf([&] { workspace.run({request.model}), settle(window); }));
     const double whole = millisecondsOf([&] { workspace.run(request), settle(window); });
     fmt::print(", with data {:.0f} ms\n", whole);
 
@@ -80,6 +88,8 @@ void timeChanges(MainWindow& window, const Request& request) {
     for (int i = 0; i < std::ssize(analysis->report.layers); ++i) {
         if (analysis->report.layers[i].weights.count > 0) weighted.push_back(i);
     }
+    QObject::connect(&window.whatIf(), &WhatIf::failed,
+                     [](const QString& message) { qFatal("%s", qPrintable(message)); });
     double slowest = 0;
     for (size_t i = 0; i < weighted.size(); i += weighted.size() / 8 + 1) {
         window.findChild<ReportView*>()->selectLayer(weighted[i]);
@@ -87,7 +97,7 @@ void timeChanges(MainWindow& window, const Request& request) {
         QSignalSpy estimates(&window.whatIf(), &WhatIf::estimated);
         auto* formats = window.findChild<QComboBox*>("layer-weights");
         formats->setCurrentIndex(formats->findData("int4"));
-        slowest = std::max(slowest, millisecondsOf([&] { emit formats->activated(0), estimates.wait(60'000); }));
+        slowest = std::max(slowest, millisecondsOf([&] { emit formats->activated(0), estimates.wait(10'000); }));
         workspace.cancel();
         QTest::qWait(1000);
     }
@@ -113,7 +123,8 @@ int main(int argc, char** argv) {
     QSettings::setPath(QSettings::NativeFormat, QSettings::UserScope, (settings / "").c_str());
     const QApplication application(argc, argv);
     std::optional<MainWindow> window;
-    fmt::print("The window appears in {:.0f} ms\n", millisecondsOf([&] { window.emplace().show(), (void)QTest::qWaitForWindowExposed(&*window); }));
+    fmt::print("The window appears in {:.0f} ms\n",
+               millisecondsOf([&] { window.emplace().show(), (void)QTest::qWaitForWindowExposed(&*window); }));
     for (const int layers : argc > 2 ? std::vector<int>() : std::vector{500, 5000}) timeManyLayers(*window, layers);
     timeChanges(*window, argc > 2 ? Request{argv[1], {.data = argv[2]}} : sampleRequest());
 }

@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "core/formats/affine.h"
+#include "core/gpu/vulkan.h"
 #include "core/kernels/blocks.h"
 #include "core/kernels/conv.h"
 #include "core/kernels/instruction_sets.h"
@@ -14,7 +15,6 @@
 #include "core/kernels/reference.h"
 #include "core/kernels/target.h"
 #include "tests/support/support.h"
-#include "core/gpu/vulkan.h"
 
 using namespace quantscope;
 using namespace quantscope::test;

@@ -78,7 +78,7 @@ private slots:
         VERIFY_NEAR(tuned.outputs[0].error.sqnrDb(), stockSqnr(model, quantized, randomData(model, 16, 1, 99)), 0.05);
         VERIFY_ABOVE(layerNamed(tuned, "first").weights.sqnrDb(), 40);
         VERIFY_ABOVE(layerNamed(tuned, "first").activity.cumulative.sqnrDb(), 25);
-        VERIFY_ABOVE(layerNamed(tuned, "last").weights.sqnrDb(), 12);
+        VERIFY_ABOVE(layerNamed(tuned, "last").weights.sqnrDb(), 18);
         VERIFY_ABOVE(layerNamed(tuned, "last").activity.local.sqnrDb(), tuned.outputs[0].error.sqnrDb() - 1);
     }
 

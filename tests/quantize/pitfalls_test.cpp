@@ -1,0 +1,102 @@
+// Models that break other quantizers, where no other test has a case like them.
+
+#include "core/model/onnx_file.h"
+#include "tests/support/support.h"
+
+using namespace quantscope;
+using namespace quantscope::test;
+
+class PitfallsTest : public QObject {
+    Q_OBJECT
+
+    Folder m_folder;
+    Random m_random;
+
+    /// The export's SQNR in stock ONNX Runtime, after checking that the report says the same.
+    double exported(const Model& model, const Dataset& data, const Settings& settings, Model* file = nullptr) {
+        Study study(model, data, data);
+        const Candidate candidate = study.quantize({settings}, nativeTarget());
+        study.save(candidate.model, Style::Qdq, m_folder / "out.onnx");
+        const Model loaded = loadModel(m_folder / "out.onnx");
+        if (file != nullptr) *file = loaded;
+        const double stock = stockSqnr(model, loaded, data);
+        return std::abs(stock - study.analyse(candidate, nativeTarget()).outputs[0].error.sqnrDb()) < 0.5 ? stock : 0;
+    }
+
+private slots:
+    void initializersListedAsInputsAreWeights() {
+        const Model model = parseModel(R"(<ir_version: 3, opset_import: ["" : 7]>
+            g (float[4, 2] x, float[2, 2] w) => (float[4, 2] y) <float[2, 2] w = {0.3, -1.1, 0.7, 0.2}> { y = MatMul(x, w) })");
+        QCOMPARE(model.graph.inputs.size(), 1);
+        Model file;
+        VERIFY_ABOVE(exported(model, randomData(model, 8), {}, &file), 30);
+        QCOMPARE(file.graph.constants.at("w_s").size(), 2);
+    }
+
+    void aReluSurvivesEveryKindOfQuantizer() {
+        const Model model = modelOf("(float[8, 32] x) => (float[] y) { a = MatMul(x, u) r = Relu(a) y = MatMul(r, w) }",
+                                    {{"u", m_random.normal({32, 32})}, {"w", m_random.normal({32, 8})}});
+        for (const char* format : {"int8", "int16", "fp8-e4m3", "mxfp4", "nvfp4"}) // without the Relu it would be 0 dB
+            VERIFY_ABOVE(exported(model, randomData(model, 4), {{"activations", format}, {"symmetric", "true"}}), 10);
+    }
+
+    void halfPrecisionActivationsMayBeHugeOrTiny() {
+        const Model model = modelOf("(float16[64, 4] x) => (float16[] y) { y = MatMul(x, w) }",
+                                    {{"w", floats({4, 1}, {0.4F, 0.3F, 0.2F, 0.1F}).convertedTo(DataType::Float16)}});
+        for (const auto& [deviation, mean] : {std::pair{300.0F, 54800.0F}, {1e-6F, 6e-6F}}) {
+            const Tensor x = m_random.normal({64, 4}, deviation, mean).convertedTo(DataType::Float16);
+            VERIFY_ABOVE(exported(model, datasetOf({{x}}), {}), 30);
+        }
+    }
+
+    void aZeroFilterHasAUsableScale() {
+        const Tensor weights = m_random.normal({2, 3, 1, 1});
+        std::ranges::fill(weights.values<float>().first(3), 0);
+        for (const DataType type : {DataType::Float32, DataType::Float16}) {
+            const std::string name = type == DataType::Float32 ? "float" : "float16";
+            const Model model =
+                modelOf("(" + name + "[1, 3, 4, 4] x) => (" + name + "[] y) { y = Conv(x, w, b) }",
+                        {{"w", weights.convertedTo(type)}, {"b", floats({2}, {5, 0}).convertedTo(type)}});
+            Model file;
+            VERIFY_ABOVE(exported(model, randomData(model, 16), {}, &file), 30);
+            for (const auto& [key, scales] : file.graph.constants) {
+                if (key.ends_with("_s"))
+                    QVERIFY(std::ranges::all_of(scales.toVector<float>(),
+                                                [](float scale) { return std::isnormal(scale) && scale > 0; }));
+            }
+        }
+    }
+
+    void aScaleMayBeAVectorOfOne() {
+        const Model model = smallCnn();
+        Study study(model, randomData(model, 8));
+        Candidate candidate = study.quantize({{{"granularity", "tensor"}, {"tune", "none"}}}, nativeTarget());
+        const std::string expected = toCsv(study.analyse(candidate, nativeTarget()));
+        for (auto& [name, constant] : candidate.model.graph.constants) {
+            if (constant.shape().empty()) constant = constant.reshaped({1});
+        }
+        QCOMPARE(toCsv(study.analyse(candidate, nativeTarget())), expected);
+    }
+
+    void anInputMayBeAnOutputToo() {
+        const Model model = modelOf("(float[4, 8] x) => (float[4, 8] y, float[4, 8] x) { y = MatMul(x, w) }",
+                                    {{"w", m_random.normal({8, 8})}});
+        const Sample sample{m_random.normal({4, 8})};
+        QVERIFY(runStock(model, sample)[1].values<float>().data() != sample[0].values<float>().data());
+        VERIFY_ABOVE(exported(model, randomData(model, 8), {}), 30);
+    }
+
+    void aSixteenBitTwinIsMatched() {
+        const Model model = smallCnn();
+        Study study(model, randomData(model, 8));
+        Model twin = study.quantize({{{"activations", "int16"}}}, nativeTarget()).model;
+        twin.metadata.clear();
+        for (Node& node : twin.graph.nodes) node.name = "other_" + node.outputs[0];
+        const Report report = study.analyse(twin, nativeTarget());
+        QVERIFY(report.unmatched.empty());
+        VERIFY_ABOVE(layerNamed(report, "second").activity.local.sqnrDb(), 35);
+    }
+};
+
+QTEST_GUILESS_MAIN(PitfallsTest)
+#include "pitfalls_test.moc"
