@@ -74,7 +74,7 @@ const Model& Study::reference(const Progress& progress) {
     const Model original = m_isQuantized ? impliedFloatModel(m_model) : m_model;
     Model folded = normalised(original);
     progress.checkpoint();
-    if (!m_evaluation.empty()) checkUnchanged(original, folded, m_evaluation.read(0));
+    if (!m_evaluation.empty()) checkUnchanged(original, folded, m_evaluation.read(0), progress);
     return m_reference.emplace(std::move(folded));
 }
 

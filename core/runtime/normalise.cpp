@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "core/base/parallel.h"
 #include "core/kernels/statistics.h"
 #include "core/model/onnx_file.h"
 #include "core/model/rewrites.h"
@@ -28,13 +29,24 @@ Model normalised(const Model& model) {
     return result;
 }
 
-void checkUnchanged(const Model& original, const Model& normalised, std::span<const Tensor> sample) {
+void checkUnchanged(const Model& original, const Model& normalised, std::span<const Tensor> sample,
+                    const Progress& progress) {
     // Folding reorders float arithmetic, which costs a deep model a few digits. A real fault costs nearly all.
     constexpr double leastSqnrDb = 40;
     Model widened = original;
     widenToFloat32(widened.graph);
-    const std::vector<Tensor> before = Session(upgraded(widened, 7), Optimisation::None).run(sample);
-    const std::vector<Tensor> after = Session(normalised, Optimisation::None).run(sample);
+    const std::array models{upgraded(widened, 7), normalised};
+    std::vector<std::vector<Tensor>> outputs;
+    mapReduce(
+        models.size(),
+        [&](size_t i) {
+            const Session session(models[i], Optimisation::None);
+            progress.checkpoint();
+            return session.run(sample);
+        },
+        [&](size_t, std::vector<Tensor> found) { outputs.push_back(std::move(found)); });
+    const std::vector<Tensor>& before = outputs[0];
+    const std::vector<Tensor>& after = outputs[1];
     for (size_t i = 0; i < before.size(); ++i) {
         if (!isFloating(before[i].type())) continue;
         const bool sameShape = before[i].shape() == after[i].shape();

@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "core/base/progress.h"
 #include "core/model/graph.h"
 
 namespace quantscope {
@@ -14,6 +15,7 @@ inline constexpr int64_t lowestOpset = 13;
 Model normalised(const Model& model);
 
 /// Throws unless both models give the same outputs, within float rounding, on this sample.
-void checkUnchanged(const Model& original, const Model& normalised, std::span<const Tensor> sample);
+void checkUnchanged(const Model& original, const Model& normalised, std::span<const Tensor> sample,
+                    const Progress& progress = {});
 
 } // namespace quantscope
