@@ -105,7 +105,7 @@ QSharedPointer<QCPAxisTicker> namedTicks(const QStringList& names) {
     constexpr int longest = 7;
     const auto ticker = QSharedPointer<QCPAxisTickerText>::create();
     for (int i = 0; i < names.size(); ++i) {
-        const QString name = names[i].contains('.') ? names[i].section('.', 0, -2) : names[i];
+        const QString name = names[i].contains('.') ? names[i].section('.', 0, -2) : names[i].section(' ', -1);
         ticker->addTick(i + 1, name.size() > longest + 1 ? "…" + name.last(longest) : name);
     }
     return ticker;

@@ -27,6 +27,7 @@ MainWindow::MainWindow()
       m_error(plainLabel({})),
       m_status(plainLabel({})),
       m_progress(new QProgressBar) {
+    setWindowTitle("Quantscope[*]");
     resize(1280, 800);
     setAcceptDrops(true);
     setContextMenuPolicy(Qt::NoContextMenu);
@@ -56,8 +57,9 @@ void MainWindow::createPages() {
     for (const auto& [page, title] : std::initializer_list<std::pair<QWidget*, QString>>{
              {m_start, tr("Start")}, {m_view, tr("Analysis")}, {m_formats, tr("Formats")}}) {
         const int index = m_pages->addTab(page, title);
-        addAction(title, QKeySequence(Qt::CTRL | static_cast<Qt::Key>(Qt::Key_1 + index)), this,
-                  [this, index] { m_pages->setCurrentIndex(index); });
+        addAction(title, QKeySequence(Qt::CTRL | static_cast<Qt::Key>(Qt::Key_1 + index)), this, [this, index] {
+            if (m_pages->isTabEnabled(index)) m_pages->setCurrentIndex(index);
+        });
     }
 }
 

@@ -222,8 +222,9 @@ Report Study::analyse(const Candidate& candidate, const Target& target, const Pr
         report.notes.push_back(fmt::format(
             "The figures come from {} samples that were kept out of calibration and tuning.", report.samples));
     } else if (candidate.calibrationSamples > 0 && !m_hasOwnEvaluation && m_calibrationFile.empty()) {
-        report.notes.emplace_back(
-            "The figures come from the samples that calibrated it; --eval-data measures on others.");
+        report.notes.push_back(
+            fmt::format("The figures come from the samples that calibrated it{}; --eval-data measures on others.",
+                        candidate.tuning.empty() ? "" : " and tuned it, so they flatter it"));
     }
     report.findings = findFaults(report);
     return report;

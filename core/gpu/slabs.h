@@ -7,7 +7,7 @@ namespace quantscope {
 /// A part of a convolution with channels last, whose input and output are each one run of pixels.
 struct Slab {
     Activations input;
-    int64_t firstOutputPixel;
+    int64_t firstOutputPixel = 0;
 };
 
 /// Whole images where one fits in `mostBytes`, and else bands along the first axis. Throws if one row does not fit.

@@ -327,8 +327,7 @@ Tensor LayerMeter::runAlone(std::span<const Tensor> inputs, const RunMode& mode)
         if (tap.format) quantize(inputs[i].values<const float>(), *tap.format, fed.back().values<uint8_t>().data());
     }
     try {
-        return m_alone->run(
-            fed, [&](const HostCall& call) { m_quantized->run(call, mode); })[0]; // NOLINT(*-optional-access)
+        return m_alone ? m_alone->run(fed, [&](const HostCall& call) { m_quantized->run(call, mode); })[0] : Tensor();
     } catch (const InputError&) {
         // The optimiser moved a Reshape or Transpose across this layer in only one of the models, so the float
         // layer's input does not fit its twin. Its local error is reported as unknown.

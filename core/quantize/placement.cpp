@@ -100,18 +100,23 @@ Placement::Placement(const GraphIndex& index, const Recipe& recipe) {
             continue;
         }
         integerNodes.insert(&node);
-        for (const std::string& input : dataInputs(node)) {
-            if (index.isFixed(input)) continue;
-            wanted.insert(input);
-            QuantizedTensor& tensor = tensors[input];
-            tensor.scheme = scheme;
-            if (node.op == "Concat" && index.soleConsumer(input) == &node) tensor.joinedInto = results[0];
-        }
+        takeInputsAsCodes(index, node, scheme, wanted);
         for (const std::string& result : writesCodes ? results : results.first(0)) {
             QuantizedTensor& tensor = tensors[result];
             tensor = {scheme, true, activationAfter(index, node), movesValues(node) ? node.input(0) : "",
                       tensor.joinedInto};
         }
+    }
+}
+
+void Placement::takeInputsAsCodes(const GraphIndex& index, const Node& node, const Scheme& scheme,
+                                  std::set<std::string>& wanted) {
+    for (const std::string& input : dataInputs(node)) {
+        if (index.isFixed(input)) continue;
+        wanted.insert(input);
+        QuantizedTensor& tensor = tensors[input];
+        tensor.scheme = scheme;
+        if (node.op == "Concat" && index.soleConsumer(input) == &node) tensor.joinedInto = resultsOf(index, node)[0];
     }
 }
 

@@ -44,6 +44,10 @@ struct Placement {
 
     /// The tensors that need a range.
     [[nodiscard]] std::set<std::string> calibrated() const;
+
+private:
+    void takeInputsAsCodes(const GraphIndex& index, const Node& node, const Scheme& scheme,
+                           std::set<std::string>& wanted);
 };
 
 /// Whether it is a product of float32 operands, at least one of which depends on the input.

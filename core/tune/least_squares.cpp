@@ -30,7 +30,7 @@ int64_t tileFor(int64_t count) {
 
 /// Consecutive places whose inputs' correlations are taken into account.
 struct Span {
-    int64_t first;
+    int64_t first = 0;
     std::vector<int64_t> order; ///< from the weakest input to the strongest, counted from `first`
     Matrix factor;              ///< Cholesky's, of the damped Gram matrix in that order
 };

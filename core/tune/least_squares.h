@@ -14,9 +14,9 @@ namespace quantscope {
 
 /// What a group of filters read at some output positions. Both are float32 [depth][positions].
 struct Patches {
-    Tensor exact;    ///< in the float model
-    Tensor degraded; ///< in the model that is quantized up to here
-    int64_t fitting; ///< the leading positions; the others come from other samples, and only check
+    Tensor exact;        ///< in the float model
+    Tensor degraded;     ///< in the model that is quantized up to here
+    int64_t fitting = 0; ///< the leading positions; the others come from other samples, and only check
 };
 
 /// Replaces the values wanted at one place of some consecutive filters with values that their format can hold.

@@ -127,8 +127,7 @@ private:
         const PatchReader reader(product, layout.shape(), exact, std::clamp<int64_t>(6 * shape.depth(), 2048, 8192));
         // Weights that an embedding shares must stay where they are, so nothing is held back to check a move.
         const int64_t fitting = reader.positionsIn(exact.size() - (isTied(m_tied, product) ? 0 : exact.size() / 4));
-        // Error feedback would hide all error on so few positions, and gain nothing on others.
-        if (fitting < std::min<int64_t>(shape.depth(), 128)) return {};
+        if (fitting == 0) return {};
         const int64_t groupSize = shape.groupFilters() * shape.depth();
         std::vector<std::optional<LeastSquares>> groups(shape.groups);
         parallelFor(shape.groups, 1, [&](int64_t begin, int64_t end) {

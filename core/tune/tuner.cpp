@@ -100,7 +100,7 @@ private:
         std::set<std::string> watched = tensorsToWatch(m_model, recipe);
         for (const auto& [name, products] : smoothable(recipe)) watched.insert(name);
         calibrate(m_model, watched, m_tuner.m_fitting, m_tuner.m_plain.fitting, m_progress, true);
-        const Choice plain = after("untuned", {m_model, recipe, &m_tuner.m_plain});
+        Choice plain = after("untuned", {m_model, recipe, &m_tuner.m_plain});
         if (Placement(m_index, recipe).tensors.empty()) return plain;
         Choice corrected = plain;
         corrected.correctsBias = true;

@@ -122,9 +122,11 @@ int main(int argc, char** argv) {
     const Folder settings;
     QSettings::setPath(QSettings::NativeFormat, QSettings::UserScope, (settings / "").c_str());
     const QApplication application(argc, argv);
-    std::optional<MainWindow> window;
-    fmt::print("The window appears in {:.0f} ms\n",
-               millisecondsOf([&] { window.emplace().show(), (void)QTest::qWaitForWindowExposed(&*window); }));
+    std::unique_ptr<MainWindow> window;
+    fmt::print("The window appears in {:.0f} ms\n", millisecondsOf([&] {
+                   window = std::make_unique<MainWindow>(), window->show(),
+                   (void)QTest::qWaitForWindowExposed(&*window);
+               }));
     for (const int layers : argc > 2 ? std::vector<int>() : std::vector{500, 5000}) timeManyLayers(*window, layers);
     timeChanges(*window, argc > 2 ? Request{argv[1], {.data = argv[2]}} : sampleRequest());
 }

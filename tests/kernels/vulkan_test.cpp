@@ -110,7 +110,7 @@ private slots:
                 .output;
         };
         const QString expected = reportOn("cpu");
-        VERIFY_CONTAINS(expected, "pair sums");
+        QVERIFY(expected.contains("pair sums"));
         QCOMPARE(reportOn("vulkan"), expected);
     }
 
