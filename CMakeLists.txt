@@ -36,8 +36,11 @@ include(resources/packaging.cmake)
 
 # See core/base/thread_sanitizer.h.
 if(CMAKE_CXX_FLAGS MATCHES "sanitize=thread")
-    set_source_files_properties(core/base/parallel.cpp app/window/jobs.cpp DIRECTORY core app
+    set_source_files_properties(core/base/parallel.cpp DIRECTORY core
         PROPERTIES COMPILE_OPTIONS "-fno-sanitize=thread;-DQUANTSCOPE_THREAD_SANITIZER")
+    # Protobuf's headers would give each message one more byte than its library does.
+    set_source_files_properties(core/model/onnx_file.cpp core/model/proto_read.cpp core/model/proto_write.cpp
+        DIRECTORY core PROPERTIES COMPILE_OPTIONS -U__SANITIZE_THREAD__)
 endif()
 
 enable_testing()

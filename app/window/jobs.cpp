@@ -1,12 +1,29 @@
 #include "app/window/jobs.h"
 
 #include <QElapsedTimer>
+#include <mutex>
 #include <utility>
 
 #include "core/base/parallel.h"
 #include "core/base/text.h"
 
 namespace quantscope {
+
+namespace {
+
+// Qt orders its own queues, but the thread sanitizer cannot see that. It can see this lock.
+std::mutex queueing;
+
+void send(const std::function<void()>& queue) {
+    const std::scoped_lock lock(queueing);
+    queue();
+}
+
+void receive() {
+    const std::scoped_lock lock(queueing);
+}
+
+} // namespace
 
 Jobs::Jobs() {
     m_thread.setMaxThreadCount(1); // each job spreads over the cores itself
@@ -15,7 +32,7 @@ Jobs::Jobs() {
 Jobs::~Jobs() {
     m_stop.request_stop();
     m_thread.waitForDone();
-    m_posted.take();
+    receive();
 }
 
 void Jobs::cancel() {
@@ -28,15 +45,13 @@ void Jobs::start(const Job& job) {
     m_stop = {};
     m_isBusy = true;
     auto run = [this, job, stop = m_stop.get_token(), threads = threadCount()] {
-        m_started.take();
-        const GivenAtExit given{m_posted};
+        receive();
         const auto post = [this, stop](const Outcome& action) {
             auto news = [this, stop, action] {
-                m_posted.take();
+                receive();
                 if (!stop.stop_requested()) action();
             };
-            m_posted.give();
-            QMetaObject::invokeMethod(this, std::move(news));
+            send([&] { QMetaObject::invokeMethod(this, std::move(news)); });
         };
         std::pair<QString, int> last;
         QElapsedTimer clock;
@@ -60,8 +75,7 @@ void Jobs::start(const Job& job) {
             emit finished();
         });
     };
-    m_started.give();
-    m_thread.start(std::move(run));
+    send([&] { m_thread.start(std::move(run)); });
 }
 
 } // namespace quantscope

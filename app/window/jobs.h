@@ -4,7 +4,6 @@
 #include <QThreadPool>
 
 #include "core/base/progress.h"
-#include "core/base/thread_sanitizer.h"
 
 namespace quantscope {
 
@@ -33,8 +32,6 @@ signals:
 private:
     bool m_isBusy = false;
     std::stop_source m_stop;
-    HandOver m_started;
-    HandOver m_posted;
     QThreadPool m_thread;
 };
 

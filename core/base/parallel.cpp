@@ -5,6 +5,9 @@
 #include <tbb/parallel_pipeline.h>
 #include <tbb/task_arena.h>
 
+#include <utility>
+#include <vector>
+
 #include "core/base/thread_sanitizer.h"
 
 namespace quantscope {
@@ -42,7 +45,7 @@ void parallelFor(int64_t count, int64_t grain, const std::function<void(int64_t,
 }
 
 void runInOrder(size_t count, const std::function<std::function<void()>(size_t)>& start) {
-    using Finish = std::function<void()>;
+    std::vector<std::function<void()>> finishes(2 * static_cast<size_t>(threadCount())); // one for each index in flight
     size_t next = 0;
     const auto takeIndex = [&](tbb::flow_control& control) {
         if (next == count) control.stop();
@@ -54,18 +57,21 @@ void runInOrder(size_t count, const std::function<std::function<void()>(size_t)>
     const auto map = [&](size_t index) {
         forked.take();
         const GivenAtExit given{done};
-        return start(index);
+        std::function<void()> finish = start(index);
+        done.take();
+        finishes[index % finishes.size()] = std::move(finish);
+        return index;
     };
-    const auto reduce = [&](const Finish& finish) {
+    const auto reduce = [&](size_t index) {
         done.take();
         const GivenAtExit given{done};
-        finish();
+        std::exchange(finishes[index % finishes.size()], {})();
     };
     const TakenAtExit taken{done};
-    tbb::parallel_pipeline(2 * static_cast<size_t>(threadCount()),
+    tbb::parallel_pipeline(finishes.size(),
                            tbb::make_filter<void, size_t>(tbb::filter_mode::serial_in_order, takeIndex) &
-                               tbb::make_filter<size_t, Finish>(tbb::filter_mode::parallel, map) &
-                               tbb::make_filter<Finish, void>(tbb::filter_mode::serial_in_order, reduce));
+                               tbb::make_filter<size_t, size_t>(tbb::filter_mode::parallel, map) &
+                               tbb::make_filter<size_t, void>(tbb::filter_mode::serial_in_order, reduce));
 }
 
 } // namespace quantscope

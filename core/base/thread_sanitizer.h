@@ -1,6 +1,6 @@
 #pragma once
 
-// The thread sanitizer cannot see into oneTBB or Qt, so the places where they hand work to another thread tell it.
+// The thread sanitizer cannot see into oneTBB, so the places where it hands work to another thread tell it.
 
 #ifdef QUANTSCOPE_THREAD_SANITIZER
 #include <sanitizer/tsan_interface.h>
