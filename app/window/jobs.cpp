@@ -47,7 +47,7 @@ void Jobs::start(const Job& job) {
     auto run = [this, job, stop = m_stop.get_token(), threads = threadCount()] {
         receive();
         const auto post = [this, stop](const Outcome& action) {
-            auto news = [this, stop, action] {
+            auto news = [stop, action] {
                 receive();
                 if (!stop.stop_requested()) action();
             };

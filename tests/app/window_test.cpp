@@ -226,7 +226,8 @@ private slots:
     }
 
     void aChangeIsEstimatedUndoneAndRedone() {
-        QVERIFY(openWithData());
+        m_window->workspace().run({m_model, {.data = m_data}, {}, {{{"tune", "none"}}}}); // as the estimate is
+        QVERIFY(finishes());
         const auto first = m_window->workspace().analysis();
         child<QAction>("pin")->trigger();
         QSignalSpy estimates(&m_window->whatIf(), &WhatIf::estimated);
