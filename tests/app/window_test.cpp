@@ -308,7 +308,8 @@ private slots:
     }
 
     void comparesFormatsAndExportsAMix() {
-        QVERIFY(openWithData());
+        m_window->workspace().run({m_model, {.data = m_data}, {}, {{{"tune", "none"}}}}); // as the survey is
+        QVERIFY(finishes());
         child<QTabWidget>("pages")->setCurrentIndex(2);
         QVERIFY(finishes());
         auto* map = child<QTableView>("formatErrors");
@@ -321,7 +322,7 @@ private slots:
         QVERIFY(finishes());
         VERIFY_CONTAINS(child<QLabel>("layerName")->toolTip(), "classifier");
         exportTo(m_folder / "mix.onnx");
-        VERIFY_NEAR(layerNamed(report(), "classifier").weights.sqnrDb(), cell.data().toDouble(), 1);
+        VERIFY_NEAR(layerNamed(report(), "classifier").weights.sqnrDb(), cell.data().toDouble(), 0.051);
         QCOMPARE(countOf(loadModel(m_folder / "mix.onnx"), "MatMulBnb4"), 1);
     }
 
