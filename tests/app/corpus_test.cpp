@@ -96,6 +96,22 @@ private slots:
         QVERIFY(ours("ort-avx2") == expected);
         QVERIFY(ours("onnx") != expected);
     }
+
+    void mobileNetV2EqualsOnnxRuntimeAsItRunsHere() {
+        const Request request = corpusRequest("mobilenet_v2_int8_qoperator", "imagenet", {"imagenet"}, 1);
+        const Model model = loadModel(request.model);
+        const Sample photo = openData(request.data, model).read(0);
+        const Path data = m_folder.save("photo.npz", {{"input", photo[0]}});
+        for (const char* device : devicesHere()) {
+            const Outcome outcome =
+                run({"infer", request.model, "--data", data, "--target", std::string(nativeTarget().name), "--device",
+                     device, "-o", m_folder / "ours.npz"});
+            QCOMPARE(outcome.status, 0);
+            QVERIFY2(readArrays(m_folder / "ours.npz").at("output").toVector<float>() ==
+                         runStock(model, photo)[0].toVector<float>(),
+                     device);
+        }
+    }
 };
 
 QTEST_GUILESS_MAIN(CorpusTest)

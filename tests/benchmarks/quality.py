@@ -82,7 +82,7 @@ def with_nncf(model: str, data: str, out: str) -> None:
 
 
 def with_plain_products(model: str, folder: str) -> str:
-    """ONNX Runtime's 4-bit quantizer passes over Gemm, so each becomes a MatMul and an Add."""
+    """ONNX Runtime's 4-bit quantizer passes over Gemm, so each becomes a MatMul and an Add. It needs named nodes."""
     proto = onnx.load(model)
     nodes = []
     for node in proto.graph.node:
@@ -90,7 +90,7 @@ def with_plain_products(model: str, folder: str) -> str:
             nodes.append(node)
             continue
         nodes.append(onnx.helper.make_node("MatMul", node.input[:2], [node.name], node.name))
-        nodes.append(onnx.helper.make_node("Add", [node.name, node.input[2]], node.output))
+        nodes.append(onnx.helper.make_node("Add", [node.name, node.input[2]], node.output, f"{node.name}/bias"))
     proto.graph.ClearField("node")
     proto.graph.node.extend(nodes)
     onnx.save(proto, result := f"{folder}/plain.onnx")

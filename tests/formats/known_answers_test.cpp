@@ -137,8 +137,11 @@ private slots:
 
     void convolutionsOnVulkan() {
         if (vulkanDevices().empty()) QSKIP("there is no Vulkan device");
-        const VulkanDevice device(0);
+        QStringList messages;
+        const VulkanDevice device(0,
+                                  {.onValidationMessage = [&](const std::string& text) { messages << text.c_str(); }});
         for (const QJsonValue known : listed(section("qlinearconv")["cases"])) checkConvolution(known, device);
+        QCOMPARE(messages, QStringList());
     }
 
     void pairSums() {

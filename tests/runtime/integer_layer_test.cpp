@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "core/data/array_source.h"
+#include "core/gpu/vulkan.h"
 #include "core/model/onnx_file.h"
 #include "core/runtime/quantized_model.h"
 #include "tests/support/support.h"
@@ -84,8 +85,10 @@ Case drawCase(unsigned seed) {
             random.bytes(inputType, x)};
 }
 
-Tensor runOurs(const Model& model, const Sample& sample, const char* targetName, uint64_t* saturated = nullptr) {
-    const Target& target = targetNamed(targetName);
+Tensor runOurs(const Model& model, const Sample& sample, const char* targetName, uint64_t* saturated = nullptr,
+               const char* device = "cpu") {
+    Target target = targetNamed(targetName);
+    target.device = &deviceNamed(device);
     const QuantizedModel quantized(model, target, true);
     std::vector<LayerTally> tallies(quantized.layers().size());
     const Session session(quantized.lowered(quantized.fused()), Optimisation::None);
@@ -138,8 +141,11 @@ private slots:
                     for (uint8_t& code : tensor.values<uint8_t>()) code ^= 0x80;
                 }
             }
-            QVERIFY2(areEqual(runOurs(model, {input}, "onnx"), runStock(exact, {input})[0]),
-                     qPrintable(QString("seed %1").arg(seed)));
+            const Tensor expected = runStock(exact, {input})[0];
+            for (const char* device : devicesHere()) {
+                QVERIFY2(areEqual(runOurs(model, {input}, "onnx", nullptr, device), expected),
+                         qPrintable(QString("seed %1 on %2").arg(seed).arg(device)));
+            }
         }
     }
 

@@ -7,6 +7,7 @@
 
 #include "core/analysis/selftest.h"
 #include "core/data/npy.h"
+#include "core/gpu/vulkan.h"
 #include "core/model/onnx_file.h"
 #include "core/runtime/session.h"
 
@@ -136,6 +137,11 @@ Arrays readArrays(const Path& file) {
     Arrays arrays;
     for (const auto& [name, array] : openArrays(file)) arrays[name] = array.whole();
     return arrays;
+}
+
+std::vector<const char*> devicesHere() {
+    static const bool hasVulkan = !vulkanDevices().empty();
+    return hasVulkan ? std::vector{"cpu", "vulkan"} : std::vector{"cpu"};
 }
 
 Path valgrindProgram() {

@@ -85,6 +85,9 @@ inline Outcome run(const std::vector<std::string>& arguments) {
     return runProgram("quantscope", arguments);
 }
 
+/// As --device names them: the processor, and a Vulkan device if there is one.
+std::vector<const char*> devicesHere();
+
 /// Empty if it is not installed, or in a build with sanitizers, which it cannot run.
 Path valgrindProgram();
 
