@@ -1,5 +1,5 @@
 # The kernels stand alone, without ONNX, so that benchmarks and other back ends can link just them.
-file(GLOB kernel_sources CONFIGURE_DEPENDS base/*.cpp formats/*.cpp gpu/*.cpp kernels/*.cpp)
+file(GLOB kernel_sources CONFIGURE_DEPENDS base/*.cpp conv/*.cpp formats/*.cpp gpu/*.cpp kernels/*.cpp)
 add_library(quantscope_kernels STATIC ${kernel_sources})
 target_link_libraries(quantscope_kernels PUBLIC fmt::fmt hwy::hwy PRIVATE nlohmann_json::nlohmann_json TBB::tbb)
 
@@ -30,7 +30,7 @@ find_path(ONNXRUNTIME_HEADERS onnxruntime_cxx_api.h PATH_SUFFIXES onnxruntime on
 target_include_directories(quantscope_onnx SYSTEM INTERFACE ${ONNXRUNTIME_HEADERS})
 
 file(GLOB core_sources CONFIGURE_DEPENDS
-    analysis/*.cpp data/*.cpp measure/*.cpp model/*.cpp quantize/*.cpp runtime/*.cpp tune/*.cpp)
+    analysis/*.cpp data/*.cpp measure/*.cpp model/*.cpp quantize/*.cpp report/*.cpp runtime/*.cpp tune/*.cpp)
 add_library(quantscope_core STATIC ${core_sources})
 target_compile_definitions(quantscope_core PUBLIC QUANTSCOPE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(quantscope_core

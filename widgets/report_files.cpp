@@ -1,11 +1,11 @@
 #include "widgets/report_files.h"
 
-#include "core/analysis/columns.h"
-#include "widgets/chart_view.h"
-#include "widgets/findings_view.h"
-#include "widgets/layer_charts.h"
-#include "widgets/model_charts.h"
+#include "core/report/columns.h"
+#include "widgets/plots/chart_view.h"
+#include "widgets/plots/layer_charts.h"
+#include "widgets/plots/model_charts.h"
 #include "widgets/text.h"
+#include "widgets/views/findings_view.h"
 
 namespace quantscope {
 namespace {

@@ -3,7 +3,7 @@
 #include <variant>
 
 #include "app/input/request.h"
-#include "core/analysis/limits.h"
+#include "core/report/limits.h"
 
 namespace quantscope {
 

@@ -10,7 +10,7 @@
 #include <utility>
 
 #include "core/base/files.h"
-#include "core/kernels/operands.h"
+#include "core/conv/operands.h"
 
 namespace quantscope {
 namespace {

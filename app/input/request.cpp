@@ -77,12 +77,14 @@ Analysis analyse(Study& study, const Request& request, const Progress& progress)
         analysis.quantized = request.against.empty() ? study.model() : loadModel(request.against);
         analysis.report = study.analyse(analysis.quantized, target, progress);
     } else {
-        Mix mix = request.goal != Goal() ? searchMix(study, request.recipe, request.goal, target, progress)
-                                         : Mix{study.preview(request.recipe, target, progress)};
-        const Candidate& candidate = mix.candidate;
-        analysis.report = request.goal != Goal() ? std::move(mix.report) : study.analyse(candidate, target, progress);
-        analysis.quantized = candidate.model;
-        analysis.unfitted = candidate.unfitted;
+        Mix mix;
+        if (request.goal != Goal()) {
+            mix = searchMix(study, request.recipe, request.goal, target, progress);
+        } else {
+            mix.candidate = study.preview(request.recipe, target, progress);
+            mix.report = study.analyse(mix.candidate, target, progress);
+        }
+        analysis = {std::move(mix.report), std::move(mix.candidate.model), std::move(mix.candidate.unfitted)};
     }
     analysis.reference = study.reference();
     analysis.data = study.evaluation();

@@ -4,7 +4,7 @@
 
 #include "app/input/images.h"
 #include "core/analysis/goal.h"
-#include "core/analysis/limits.h"
+#include "core/report/limits.h"
 
 namespace quantscope {
 

@@ -12,8 +12,8 @@
 #include "app/window/preferences.h"
 #include "app/window/recipe_bar.h"
 #include "app/window/start_page.h"
-#include "widgets/report_view.h"
 #include "widgets/text.h"
+#include "widgets/views/report_view.h"
 
 namespace quantscope {
 

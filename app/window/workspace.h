@@ -5,7 +5,7 @@
 
 #include "app/input/request.h"
 #include "app/window/jobs.h"
-#include "widgets/formats_view.h"
+#include "widgets/views/formats_view.h"
 
 namespace quantscope {
 

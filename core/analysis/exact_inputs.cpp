@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/kernels/reference.h"
+#include "core/conv/reference.h"
 
 namespace quantscope {
 namespace {

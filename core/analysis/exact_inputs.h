@@ -5,7 +5,7 @@
 #include <random>
 #include <vector>
 
-#include "core/kernels/operands.h"
+#include "core/conv/operands.h"
 
 namespace quantscope {
 

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "core/analysis/limits.h"
+#include "core/report/limits.h"
 
 namespace quantscope {
 namespace {

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "core/analysis/report.h"
 #include "core/base/progress.h"
+#include "core/conv/target.h"
 #include "core/data/samples.h"
-#include "core/kernels/target.h"
+#include "core/report/report.h"
 
 namespace quantscope {
 

@@ -6,12 +6,12 @@
 
 #include "core/analysis/exact_inputs.h"
 #include "core/base/text.h"
+#include "core/conv/reference.h"
+#include "core/conv/target.h"
 #include "core/gpu/vulkan.h"
 #include "core/kernels/codes.h"
 #include "core/kernels/instruction_sets.h"
-#include "core/kernels/reference.h"
 #include "core/kernels/statistics.h"
-#include "core/kernels/target.h"
 #include "core/model/onnx_file.h"
 #include "core/runtime/session.h"
 

@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "core/analysis/export_check.h"
-#include "core/analysis/findings.h"
 #include "core/analysis/survey.h"
 #include "core/measure/compare.h"
 #include "core/measure/sensitivity.h"
@@ -14,6 +13,7 @@
 #include "core/quantize/flat_ends.h"
 #include "core/quantize/repair.h"
 #include "core/quantize/safe_head.h"
+#include "core/report/findings.h"
 #include "core/runtime/dequantize.h"
 #include "core/runtime/normalise.h"
 #include "core/runtime/session.h"

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "core/analysis/report.h"
+#include "core/report/report.h"
 #include "core/tune/tuner.h"
 
 namespace quantscope {

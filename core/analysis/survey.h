@@ -9,9 +9,6 @@
 
 namespace quantscope {
 
-/// The block sizes at which each format's error is also given.
-inline constexpr std::array<int64_t, 5> surveyedBlockSizes{16, 32, 64, 128, 256};
-
 /// Each format has its usual blocks, unless the recipe sets a block size; that and its E8M0 rule are all that is read.
 BlockSpec surveyedSpec(const BlockFormat& format, const Recipe& recipe);
 

@@ -122,11 +122,16 @@ std::string describe(const Shape& shape) {
     return fmt::format("[{}]", fmt::join(sizes, ", "));
 }
 
-Tensor::Tensor(DataType type, Shape shape)
-    : m_type(type), m_shape(std::move(shape)), m_size(elementCount(m_shape)), m_data(allocate(byteSize())) {}
+Tensor::Tensor(DataType type, Shape shape) : Tensor(type, std::move(shape), nullptr) {
+    m_data = allocate(m_byteSize);
+}
 
 Tensor::Tensor(DataType type, Shape shape, const void* data, const std::shared_ptr<const void>& owner)
-    : m_type(type), m_shape(std::move(shape)), m_size(elementCount(m_shape)), m_data(owner, const_cast<void*>(data)) {}
+    : m_type(type),
+      m_shape(std::move(shape)),
+      m_size(elementCount(m_shape)),
+      m_byteSize((m_size * bitsOf(type) + 7) / 8),
+      m_data(owner, const_cast<void*>(data)) {}
 
 Tensor Tensor::joined(std::span<const Tensor> parts) {
     Shape shape = parts[0].shape();

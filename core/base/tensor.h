@@ -83,7 +83,7 @@ public:
     [[nodiscard]] DataType type() const { return m_type; }
     [[nodiscard]] const Shape& shape() const { return m_shape; }
     [[nodiscard]] size_t size() const { return m_size; }
-    [[nodiscard]] size_t byteSize() const { return (m_size * bitsOf(m_type) + 7) / 8; }
+    [[nodiscard]] size_t byteSize() const { return m_byteSize; }
     [[nodiscard]] explicit operator bool() const { return m_type != DataType::Undefined; }
 
     template <class T>
@@ -113,6 +113,7 @@ private:
     DataType m_type = DataType::Undefined;
     Shape m_shape;
     size_t m_size = 0;
+    size_t m_byteSize = 0;
     std::shared_ptr<void> m_data;
 };
 

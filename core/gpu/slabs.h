@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/kernels/operands.h"
+#include "core/conv/operands.h"
 
 namespace quantscope {
 

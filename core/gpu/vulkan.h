@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "core/kernels/device.h"
+#include "core/conv/device.h"
 
 namespace quantscope {
 

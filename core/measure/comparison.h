@@ -65,6 +65,9 @@ struct LayerActivity {
     void merge(const LayerActivity& other);
 };
 
+/// The block sizes at which each format's error is also given.
+inline constexpr std::array<int64_t, 5> surveyedBlockSizes{16, 32, 64, 128, 256};
+
 /// What plain rounding to one number format does to a layer's weights.
 struct FormatFigures {
     ErrorSums error;

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "core/base/progress.h"
+#include "core/conv/target.h"
 #include "core/data/samples.h"
-#include "core/kernels/target.h"
 #include "core/measure/comparison.h"
 
 namespace quantscope {

@@ -3,7 +3,7 @@
 #include <array>
 #include <string>
 
-#include "core/kernels/operands.h"
+#include "core/conv/operands.h"
 #include "core/model/graph_index.h"
 
 namespace quantscope {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "core/base/progress.h"
-#include "core/kernels/target.h"
+#include "core/conv/target.h"
 #include "core/quantize/plan.h"
 
 namespace quantscope {

@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "core/base/tensor.h"
+#include "core/conv/target.h"
 #include "core/formats/affine.h"
 #include "core/kernels/statistics.h"
-#include "core/kernels/target.h"
 #include "core/model/graph_index.h"
 #include "core/quantize/recipe.h"
 

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "core/base/parallel.h"
-#include "core/kernels/reference.h"
+#include "core/conv/reference.h"
 #include "core/model/weights.h"
 #include "core/quantize/integer_weights.h"
 #include "core/runtime/quantized_model.h"

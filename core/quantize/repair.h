@@ -3,8 +3,8 @@
 // Removes 16-bit pair saturation from a model that is already quantized, by us or by another tool.
 
 #include "core/base/progress.h"
+#include "core/conv/target.h"
 #include "core/data/samples.h"
-#include "core/kernels/target.h"
 #include "core/quantize/export.h"
 
 namespace quantscope {

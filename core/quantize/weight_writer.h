@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "core/kernels/target.h"
+#include "core/conv/target.h"
 #include "core/model/graph_builder.h"
 #include "core/model/tied_weights.h"
 #include "core/quantize/plan.h"

@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "core/kernels/device.h"
-#include "core/kernels/target.h"
+#include "core/conv/device.h"
+#include "core/conv/target.h"
 #include "core/model/operators.h"
 #include "core/runtime/session.h"
 

@@ -4,6 +4,7 @@
 #include <onnxruntime_session_options_config_keys.h>
 
 #include <algorithm>
+#include <csignal>
 #include <utility>
 
 #include "core/base/files.h"
@@ -87,13 +88,24 @@ struct HostOperator : Ort::CustomOpBase<HostOperator, HostKernel, true> {
     std::string name;
 };
 
+/// With AMX, ONNX Runtime 1.24.2 from conda-forge puts junk in some rows of an integer product. It asks Linux for AMX
+/// as it starts, and takes VNNI if it is refused, as it is while a signal stack is too small for AMX's registers.
+Ort::Env startWithoutAmx() {
+    std::array<std::byte, 8192> memory{};
+    const stack_t small{.ss_sp = memory.data(), .ss_size = memory.size()};
+    stack_t before{.ss_flags = SS_DISABLE};
+    ::sigaltstack(&small, &before);
+    const std::shared_ptr<stack_t> restore(&before, [](const stack_t* stack) { ::sigaltstack(stack, nullptr); });
+    return {ORT_LOGGING_LEVEL_FATAL, "quantscope"};
+}
+
 struct Runtime {
     Runtime() {
         environment.DisableTelemetryEvents();
         for (const HostOperator& host : operators) domain.Add(&host);
     }
 
-    Ort::Env environment{ORT_LOGGING_LEVEL_FATAL, "quantscope"};
+    Ort::Env environment = startWithoutAmx();
     std::array<HostOperator, 4> operators{HostOperator(DataType::UInt8), HostOperator(DataType::Int8),
                                           HostOperator(DataType::Int32), HostOperator(DataType::Float32)};
     Ort::CustomOpDomain domain{hostDomain};
@@ -194,7 +206,12 @@ void addProbes(Graph& graph, const std::vector<Probe>& probes) {
         const Node* neighbour = producer != nullptr || consumers.empty() ? producer : consumers[0];
         add(neighbour != nullptr ? &index.ownerOf(*neighbour) : &graph, probe->id, probe->tensors);
     }
-    forEachGraph(graph, [&](Graph& scope) { std::ranges::move(added[&scope], std::back_inserter(scope.nodes)); });
+    // Each optimiser pass sorts the main graph, at a cost that is the square of how many nodes wait their turn, so
+    // there the probes go first. Bodies must come sorted.
+    forEachGraph(graph, [&](Graph& scope) {
+        const std::vector<Node>& own = added[&scope];
+        scope.nodes.insert(&scope == &graph ? scope.nodes.begin() : scope.nodes.end(), own.begin(), own.end());
+    });
 }
 
 struct Session::State {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/kernels/operands.h"
+#include "core/conv/operands.h"
 #include "core/model/graph.h"
 
 namespace quantscope {

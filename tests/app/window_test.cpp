@@ -21,11 +21,11 @@
 #include "core/base/files.h"
 #include "core/model/onnx_file.h"
 #include "tests/support/support.h"
-#include "widgets/chart_view.h"
-#include "widgets/graph_view.h"
-#include "widgets/layer_table.h"
-#include "widgets/report_view.h"
+#include "widgets/plots/chart_view.h"
 #include "widgets/text.h"
+#include "widgets/views/graph_view.h"
+#include "widgets/views/layer_table.h"
+#include "widgets/views/report_view.h"
 
 using namespace quantscope;
 using namespace quantscope::test;

@@ -9,8 +9,8 @@
 
 #include "core/base/parallel.h"
 #include "core/base/text.h"
-#include "core/kernels/conv.h"
-#include "core/kernels/target.h"
+#include "core/conv/conv.h"
+#include "core/conv/target.h"
 #include "core/kernels/transpose.h"
 #include "core/model/graph_builder.h"
 #include "core/model/weights.h"

@@ -18,10 +18,9 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
-from onnxruntime import quantization
 from onnxruntime.quantization import matmul_nbits_quantizer as nbits
 from onnxruntime.quantization.shape_inference import quant_pre_process
-from peers import Floats, Samples
+from runtime_peer import Floats, Samples, quantize
 
 Quantizer = Callable[[str], object]
 
@@ -60,15 +59,6 @@ def folded(model: str, folder: str) -> str:
     onnxruntime.InferenceSession(proto.SerializeToString(), options)
     quant_pre_process(result, result, skip_symbolic_shape=True)
     return result
-
-
-def with_runtime(model: str, data: str, method: str, out: str) -> None:
-    settings = {"activation_type": quantization.QuantType.QUInt8}
-    settings["calibrate_method"] = quantization.CalibrationMethod[method]
-    try:
-        quantization.quantize_static(model, out, Samples(data), per_channel=True, **settings)
-    except ValueError:  # it cannot do so for a bias with two axes
-        quantization.quantize_static(model, out, Samples(data), **settings)
 
 
 def with_nncf(model: str, data: str, out: str) -> None:
@@ -152,8 +142,8 @@ def main(binaries: str, kind: str, model: str, calibrate: str, evaluate: str) ->
         quantizers: dict[str, Quantizer] = {"Quantscope": ours()}
         if kind == "int8":
             source = folded(model, folder)
-            for method in ("MinMax", "Percentile"):
-                quantizers[f"ONNX Runtime {method}"] = partial(with_runtime, source, calibrate, method)
+            for method in ("minmax", "percentile"):
+                quantizers[f"ONNX Runtime {method}"] = partial(quantize, source, calibrate, method)
             quantizers["NNCF"] = partial(with_nncf, source, calibrate)
         else:
             source = with_plain_products(model, folder)
@@ -170,11 +160,11 @@ def main(binaries: str, kind: str, model: str, calibrate: str, evaluate: str) ->
         score = (int8_scorer if kind == "int8" else int4_scorer)(model, evaluate)
         out = f"{folder}/quantized.onnx"
         print(Path(model).name)
-        for name, quantize in quantizers.items():
+        for name, quantizer in quantizers.items():
             start = timeit.default_timer()
             try:
                 with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-                    quantize(out)
+                    quantizer(out)
                 result = f"{timeit.default_timer() - start:6.1f} s {Path(out).stat().st_size // 1024:7} kB {score(out)}"
             except Exception as error:  # a peer that fails is a result too
                 result = f"failed: {error!s:.100}"

@@ -14,7 +14,7 @@
 
 #include "app/window/main_window.h"
 #include "tests/support/support.h"
-#include "widgets/report_view.h"
+#include "widgets/views/report_view.h"
 
 using namespace quantscope;
 using namespace quantscope::test;

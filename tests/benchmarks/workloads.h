@@ -7,7 +7,7 @@
 
 #include "core/base/error.h"
 #include "core/base/tensor.h"
-#include "core/kernels/operands.h"
+#include "core/conv/operands.h"
 
 namespace quantscope::benchmark {
 

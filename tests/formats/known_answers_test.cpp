@@ -6,14 +6,14 @@
 #include <QJsonObject>
 #include <numeric>
 
+#include "core/conv/conv.h"
+#include "core/conv/reference.h"
+#include "core/conv/target.h"
 #include "core/formats/affine.h"
 #include "core/gpu/vulkan.h"
 #include "core/kernels/blocks.h"
-#include "core/kernels/conv.h"
 #include "core/kernels/instruction_sets.h"
 #include "core/kernels/nibbles.h"
-#include "core/kernels/reference.h"
-#include "core/kernels/target.h"
 #include "tests/support/support.h"
 
 using namespace quantscope;

@@ -1,0 +1,62 @@
+#include "core/conv/requantize.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "core/conv/requantize.cpp"
+#include <hwy/foreach_target.h>
+
+#include "core/conv/requantize-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace quantscope::HWY_NAMESPACE {
+
+void requantizeBatch(std::span<const int32_t> sums, const Requantizer& requantizer, int64_t channel, uint8_t* codes) {
+    const int64_t whole = std::ssize(sums) / tile * tile;
+    requantizeTiles(sums.data(), whole, requantizer, channel, codes);
+    std::array<int32_t, tile> rest{};
+    std::ranges::copy(sums.subspan(whole), rest.begin());
+    requantizeTiles(rest.data(), std::ssize(sums) - whole, requantizer, channel, codes + whole);
+}
+
+} // namespace quantscope::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace quantscope {
+
+HWY_EXPORT(requantizeBatch);
+
+void requantize(std::span<const int32_t> sums, const Requantizer& requantizer, int64_t channel, uint8_t* codes) {
+    HWY_DYNAMIC_DISPATCH(requantizeBatch)(sums, requantizer, channel, codes);
+}
+
+Multiplier chooseMultiplier(double real, Rounding rounding) {
+    Multiplier multiplier{.real = static_cast<float>(real)};
+    if (rounding == Rounding::Float) return multiplier;
+
+    int exponent = 0;
+    const double scaled = std::ldexp(std::frexp(real, &exponent), 31);
+    int64_t fixed = rounding == Rounding::FixedPoint ? std::llrint(scaled) : std::llround(scaled);
+    if (fixed == int64_t{1} << 31) {
+        fixed /= 2;
+        ++exponent;
+    }
+    multiplier.fixed = exponent < -31 ? 0 : static_cast<int32_t>(fixed);
+    exponent = std::clamp(exponent, -31, 30); // beyond these, every result is zero or saturates
+    multiplier.secondShift = rounding == Rounding::FixedTwice ? std::max(-exponent, 0) : 0;
+    multiplier.firstShift = 31 - exponent - multiplier.secondShift;
+    return multiplier;
+}
+
+Multiplier chooseMultiplier(float inputScale, float weightScale, float outputScale, Rounding rounding) {
+    if (rounding == Rounding::FixedTwice) {
+        return chooseMultiplier(static_cast<double>(inputScale) * weightScale / outputScale, rounding);
+    }
+    return chooseMultiplier(inputScale * weightScale / outputScale, rounding);
+}
+
+} // namespace quantscope
+#endif

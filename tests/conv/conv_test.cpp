@@ -1,0 +1,89 @@
+#include "core/conv/conv.h"
+
+#include "core/base/parallel.h"
+#include "core/conv/reference.h"
+#include "core/kernels/instruction_sets.h"
+#include "core/kernels/transpose.h"
+#include "core/runtime/geometry.h"
+#include "tests/conv/problems.h"
+
+using namespace quantscope;
+using namespace quantscope::test;
+
+class ConvTest : public QObject {
+    Q_OBJECT
+
+private slots:
+    void equalsThePlainLoops() {
+        uint64_t saturated = 0;
+        for (unsigned seed = 0; seed < 420; ++seed) {
+            const Problem problem = draw(seed, seed >= 400);
+            const reference::Result expected =
+                reference::convolve(problem.input, problem.filters, problem.pairing, problem.clamps, problem.stage);
+            for (const uint64_t count : expected.saturated) saturated += count;
+            forEachInstructionSet([&](const std::string& name) {
+                for (const int threads : {1, 2, 7}) {
+                    reference::Result found;
+                    withThreads(threads, [&] { found = problem.fast(); });
+                    const QString where =
+                        QString("seed %1 on %2 with %3 threads").arg(seed).arg(name.c_str()).arg(threads);
+                    QVERIFY2(found.values == expected.values, qPrintable(where));
+                    QVERIFY2(found.saturated == expected.saturated, qPrintable(where));
+                }
+            });
+            if (QTest::currentTestFailed()) return;
+        }
+        QVERIFY(saturated > 0);
+    }
+
+    void clampsKnownPairs() {
+        Problem problem{integers(DataType::UInt8, {3}, {210, 198, 234}),
+                        integers(DataType::Int8, {3}, {-81, -80, 127})};
+        problem.input = {.codes = codesOf(problem.x), .axes = {{}}};
+        problem.filters = {codesOf(problem.w), {1, 3}};
+        problem.pairing = Pairing::AcrossTaps;
+        withThreads(7, [&] { // one output, fewer than the threads
+            QCOMPARE(problem.fast().values, std::vector{-3132});
+            problem.clamps = true;
+            QCOMPARE(problem.fast().values, std::vector{-3050});
+            QCOMPARE(problem.fast().saturated, std::vector<uint64_t>{1});
+        });
+    }
+
+    void pairsCrossTapsOnlyWhereTheTargetDoes() {
+        Problem problem{integers(DataType::UInt8, {6}, std::vector<int64_t>(6, 255)),
+                        integers(DataType::Int8, {6}, {0, 100, 0, 0, 100, 0})};
+        problem.input = {.codes = codesOf(problem.x), .axes = {{.input = 2, .kernel = 2}}};
+        problem.filters = {codesOf(problem.w), {1, 3, 2}};
+        problem.stage.requantizer = {Rounding::Float, {{1.0F / 256}}};
+        for (const auto& [name, expected] :
+             {std::pair{"onnx", 199}, {"ggmlr", 199}, {"ort-avx2", 128}, {"fbgemm-avx2", 128}}) {
+            problem.pairing = targetNamed(name).pairing({problem.filters.shape});
+            problem.clamps = targetNamed(name).clamps;
+            QCOMPARE(problem.fast().values, std::vector{expected});
+        }
+    }
+
+    void riskyMeansThatSomeInputClamps() {
+        for (int first = -128; first < 128; ++first) {
+            for (int second = -128; second < 128; ++second) {
+                const int highest = 255 * (std::max(first, 0) + std::max(second, 0));
+                const int lowest = 255 * (std::min(first, 0) + std::min(second, 0));
+                QCOMPARE(isRisky(first, second), highest > 32767 || lowest < -32768);
+            }
+        }
+        QCOMPARE(shrinkToFit(200, 100, 180, 90), 70);
+    }
+
+    void transposesAnySize() {
+        Random random;
+        for (int round = 0; round < 60; ++round) {
+            const Shape shape{2, random.between(1, 150), random.between(1, 70)};
+            const Tensor from = random.bytes(round % 2 == 0 ? DataType::UInt8 : DataType::Int32, shape);
+            QCOMPARE(transposed(from).toVector<int64_t>(), from.permuted({0, 2, 1}).toVector<int64_t>());
+        }
+    }
+};
+
+QTEST_GUILESS_MAIN(ConvTest)
+#include "conv_test.moc"
