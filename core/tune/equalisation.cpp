@@ -17,18 +17,23 @@ bool isRescalable(const GraphIndex& index, const Node& node) {
 
 /// Whether a positive factor on each channel of one input comes out as the same factor on the output.
 bool passesOn(const GraphIndex& index, const Node& node, size_t slot) {
-    static const std::set<std::string_view> homogeneous{
-        "AveragePool", "Div", "GlobalAveragePool", "LeakyRelu", "MaxPool", "PRelu", "Relu", "Resize"};
+    static const std::set<std::string_view> keeping{
+        "AveragePool", "GlobalAveragePool", "GlobalMaxPool", "LeakyRelu", "MaxPool", "PRelu", "Relu"};
+    static const std::set<std::string_view> reshaping{"Div", "Mul", "Pad", "ReduceMax", "ReduceMean", "Resize"};
+    if (node.op == "Pad" && !node.input(2).empty()) {
+        const Tensor* filling = index.constant(node.input(2));
+        if (filling == nullptr || filling->toVector<float>() != std::vector{0.0F}) return false;
+    }
     // A Clip's upper limit does not scale, but a channel is enlarged only as far as its data leaves room below it.
     const auto limits = clampOf(index, node);
     const bool keepsValues =
-        (slot == 0 && (homogeneous.contains(node.op) || (limits && limits->first == 0))) || node.op == "Mul";
+        (slot == 0 && (keeping.contains(node.op) || reshaping.contains(node.op) || (limits && limits->first == 0))) ||
+        node.op == "Mul";
     const std::optional<Shape> before = index.shapeOf(node.input(slot));
     const std::optional<Shape> after = index.shapeOf(node.outputs[0]);
-    const bool mayReshape = node.op == "Mul" || node.op == "Div" || node.op == "Resize";
     const bool keepsChannels = before && after && before->size() == after->size() && before->size() > 1 &&
                                (*before)[1] > 0 && (*before)[1] == (*after)[1];
-    return keepsValues && node.outputs.size() == 1 && (!mayReshape || keepsChannels);
+    return keepsValues && node.outputs.size() == 1 && (!reshaping.contains(node.op) || keepsChannels);
 }
 
 bool joins(const Node& node) {
