@@ -12,6 +12,7 @@ from functools import cache
 from pathlib import Path
 
 UNTUNED = ["--tune", "none"]
+MOST_SECONDS = 200
 
 
 @dataclass
@@ -23,17 +24,18 @@ class Job:
 
 @cache  # two jobs may have the same peer
 def measure(*command: str) -> tuple[float, float] | None:
-    """Seconds and peak megabytes, or None for a command that fails."""
+    """Seconds and peak megabytes, or None for a command that fails or runs out of time."""
     start = time.perf_counter()
     # A direct child would inherit this process's peak memory.
-    result = subprocess.run(["/usr/bin/time", "-f", "\n%M", *command], capture_output=True, check=False)
+    timed = ["/usr/bin/time", "-f", "\n%M", "timeout", str(MOST_SECONDS), *command]
+    result = subprocess.run(timed, capture_output=True, check=False)
     seconds = time.perf_counter() - start
     return (seconds, int(result.stderr.split()[-1]) / 1024) if result.returncode == 0 else None
 
 
 def report(binaries: Path, title: str, jobs: list[Job]) -> None:
     def shown(cost: tuple[float, float] | None) -> str:
-        return f"{cost[0]:7.2f} s {cost[1]:6.0f} MB" if cost else f"{'failed':>19}"
+        return f"{cost[0]:7.2f} s {cost[1]:6.0f} MB" if cost else f"{'failed or too slow':>19}"
 
     print(f"{title:36}{'Quantscope':>19}{'ONNX Runtime':>22}")
     for job in jobs:

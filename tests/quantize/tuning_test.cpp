@@ -73,9 +73,8 @@ private slots:
         const Model rescaled = equalised(model, factors);
         QCOMPARE(recordedFactors(rescaled), factors);
         VERIFY_ABOVE(stockSqnr(model, rescaled, data), 100);
-        const bool needsTrueValues =
-            between.contains("Sigmoid(a)") || between.contains("three") || between.contains("Tanh");
-        QCOMPARE(countOf(rescaled, "Mul") > countOf(model, "Mul"), needsTrueValues);
+        QCOMPARE(factors.contains("c"), !between.contains("Tanh"));
+        QCOMPARE(factors.contains("m"), between.contains("m = "));
 
         Model quantized;
         const Report tuned = reportOn(model, {}, &quantized);
