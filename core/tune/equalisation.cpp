@@ -19,11 +19,7 @@ bool isRescalable(const GraphIndex& index, const Node& node) {
 bool passesOn(const GraphIndex& index, const Node& node, size_t slot) {
     static const std::set<std::string_view> keeping{
         "AveragePool", "GlobalAveragePool", "GlobalMaxPool", "LeakyRelu", "MaxPool", "PRelu", "Relu"};
-    static const std::set<std::string_view> reshaping{"Div", "Mul", "Pad", "ReduceMax", "ReduceMean", "Resize"};
-    if (node.op == "Pad" && !node.input(2).empty()) {
-        const Tensor* filling = index.constant(node.input(2));
-        if (filling == nullptr || filling->toVector<float>() != std::vector{0.0F}) return false;
-    }
+    static const std::set<std::string_view> reshaping{"Div", "Mul", "ReduceMax", "ReduceMean", "Resize"};
     // A Clip's upper limit does not scale, but a channel is enlarged only as far as its data leaves room below it.
     const auto limits = clampOf(index, node);
     const bool keepsValues =

@@ -25,6 +25,16 @@ bool isConvolutional(const GraphIndex& index) {
     return count("Conv") > count("MatMul") + count("Gemm");
 }
 
+/// Refitting takes a third of a large CNN's run, which is too much to spend twice.
+bool isSlowToRefit(const GraphIndex& index) {
+    size_t weights = 0;
+    for (const Node* node : index.nodes()) {
+        if (node->op == "Conv" && index.constant(node->input(1)) != nullptr)
+            weights += index.constant(node->input(1))->size();
+    }
+    return weights > 10'000'000;
+}
+
 /// Whether many a Conv rounds its result only for a function such as SiLU or PReLU to read it.
 bool hasFloatActivations(const GraphIndex& index, const Recipe& recipe) {
     const Placement placement(index, recipe);
@@ -112,7 +122,7 @@ private:
         if (!scaled) return refitted(withBestRanges(start));
         Choice best = refitted(withBestRanges(better(start, *scaled)));
         // Rescaling moves noise from activations to weights, so a small loss may become a gain once those are refitted.
-        if (scaled->score > start.score || scaled->score < start.score - 3) return best;
+        if (scaled->score > start.score || scaled->score < start.score - 3 || isSlowToRefit(m_index)) return best;
         Choice other = *scaled;
         other.recipe = best.recipe;
         other = refitted(other);

@@ -75,7 +75,7 @@ def attention(graph: Graph, x: str, width: int, tokens: int, is_causal: bool) ->
         return graph.add("Transpose", split, perm=order)
 
     scores = graph.add("MatMul", by_head(0, 2, 1, 3), by_head(0, 2, 3, 1))
-    scores = graph.add("Mul", scores, graph.constant(np.float32((width / heads) ** -0.5)))
+    scores = graph.add("Mul", scores, graph.constant(np.array([(width / heads) ** -0.5], np.float32)))
     if is_causal:
         scores = graph.add(
             "Where", graph.constant(np.tri(tokens, dtype=bool)), scores, graph.constant(np.float32(-1e4))

@@ -21,7 +21,6 @@ Model unequalModel(const std::string& between, int64_t readerGroups = 1) {
                     {"v", filters()},
                     {"w", rescaledFilters(random.normal({8, 8 / readerGroups, 1, 1}), readerGroups, sizes, {}, true)},
                     {"gate", random.normal({8, 8, 1, 1}, 0.3F)},
-                    {"pads", integers(DataType::Int64, {8}, {0, 0, 0, 0, 0, 0, 1, 1})},
                     {"zero", Tensor::scalar(0)},
                     {"six", Tensor::scalar(6)},
                     {"three", Tensor::scalar(3)}});
@@ -54,7 +53,7 @@ private slots:
              {"c = Relu(a)", "c = Clip(a, zero, six)", "s = Add(a, b) c = MaxPool <kernel_shape = [2, 2]> (s)",
               "g = Sigmoid(a) c = Mul(a, g)", "p = Add(a, three) g = Clip(p, zero, six) m = Mul(a, g) c = Div(m, six)",
               "r = Relu(a) m = ReduceMean <axes = [2, 3]> (r) g = Conv(m, gate) s = Sigmoid(g) c = Mul(r, s)",
-              "r = Relu(a) c = Pad(r, pads, zero)", "c = Tanh(a)"}) {
+              "c = Tanh(a)"}) {
             for (const int groups : {1, 2, 8}) QTest::addRow("%s in %d groups", nodes, groups) << nodes << groups;
         }
     }
