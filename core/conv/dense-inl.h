@@ -11,6 +11,8 @@
 #define QUANTSCOPE_DENSE_INL_H
 #endif
 
+#include <utility>
+
 #include "core/conv/packed_filters.h"
 #include "core/conv/planes-inl.h"
 
@@ -53,76 +55,90 @@ void packPanel(const Strip& strip, const PackedFilters& filters, const int64_t* 
     }
 }
 
-/// Calls `add(i, inputs, weights)` for every quad up to `end`, where i counts the vectors of each row in turn.
+/// Calls `add(i, inputs, weights)` for one quad of places, where i counts the vectors of each row in turn.
 template <int64_t Vectors, int64_t Rows, class Add>
-HWY_INLINE void forEachQuad(const uint8_t*& inputs, const uint8_t* end, const int8_t*& quads, const Add& add) {
-    do {
-        HWY_UNROLL(16)
-        for (int64_t i = 0; i < Rows * Vectors; ++i) {
-            add(i, hn::Load(bytes, inputs + i % Vectors * tile),
-                hn::BitCast(signedBytes, broadcastWord(quads + i / Vectors * 4)));
-        }
-        inputs += 4 * tile;
-        quads += 4 * PackedFilters::blockRows;
-    } while (inputs != end);
+HWY_INLINE void forQuad(const uint8_t* inputs, const int8_t* quads, int64_t quad, const Add& add) {
+    std::array<Ints, Rows> weights{};
+    HWY_UNROLL(8)
+    for (int64_t row = 0; row < Rows; ++row)
+        weights[row] = broadcastWord(quads + (quad * PackedFilters::blockRows + row) * 4);
+    HWY_UNROLL(4)
+    for (int64_t vector = 0; vector < Vectors; ++vector) {
+        const Bytes x = inOneRegister(hn::Load(bytes, inputs + (4 * quad + vector) * tile));
+        HWY_UNROLL(8)
+        for (int64_t row = 0; row < Rows; ++row) add(row * Vectors + vector, x, hn::BitCast(signedBytes, weights[row]));
+    }
 }
 
 /// Multiplies `Rows` filters by the first `Vectors` vectors of a tile. Rows of `sums` are longestStrip apart.
-template <int64_t Vectors, int64_t Rows>
+template <int64_t Vectors, int64_t Rows, int64_t RunQuads>
 HWY_INLINE void multiplyTile(const uint8_t* inputs, const PackedFilters::Block& block, int64_t row,
                              const int32_t* starts, int32_t* HWY_RESTRICT sums) {
     constexpr int64_t count = Rows * Vectors;
-    const auto sumsOf = [&](int64_t i) { return sums + (row + i / Vectors) * longestStrip + i % Vectors * lanes; };
     const uint8_t* const end = inputs + block.places * tile;
     const int8_t* quads = block.quads + 4 * row;
+    std::array<Ints, count> totals{};
+    HWY_UNROLL(16)
+    for (int64_t i = 0; i < count; ++i) totals[i] = hn::Set(ints, starts[row + i / Vectors]);
     if constexpr (exactByteProducts) {
-        std::array<Ints, count> totals{};
-        HWY_UNROLL(16)
-        for (int64_t i = 0; i < count; ++i) totals[i] = hn::Set(ints, starts[row + i / Vectors]);
-        forEachQuad<Vectors, Rows>(inputs, end, quads, [&](int64_t i, Bytes x, auto weights) HWY_ATTR {
-            totals[i] = inOneRegister(hn::SumOfMulQuadAccumulate(ints, x, weights, totals[i]));
-        });
-        HWY_UNROLL(16)
-        for (int64_t i = 0; i < count; ++i) hn::Store(totals[i], ints, sumsOf(i));
+        for (; inputs != end; inputs += 4 * tile, quads += 4 * PackedFilters::blockRows) {
+            forQuad<Vectors, Rows>(inputs, quads, 0, [&](int64_t i, Bytes x, auto weights) HWY_ATTR {
+                totals[i] = inOneRegister(hn::SumOfMulQuadAccumulate(ints, x, weights, totals[i]));
+            });
+        }
     } else {
-        HWY_UNROLL(16)
-        for (int64_t i = 0; i < count; ++i) hn::Store(hn::Set(ints, starts[row + i / Vectors]), ints, sumsOf(i));
-        const int64_t runBytes = block.runPlaces * tile;
-        for (const int16_t* runStarts = block.runStarts + 2 * row; inputs != end;
-             runStarts += 2 * PackedFilters::blockRows) {
+        const int16_t* runStarts = block.runStarts + 2 * row;
+        const auto addRun = [&](int64_t length) HWY_ATTR {
             std::array<Shorts, count> run{};
             HWY_UNROLL(16)
             for (int64_t i = 0; i < count; ++i)
                 run[i] = hn::BitCast(shorts, broadcastWord(runStarts + i / Vectors * 2));
-            forEachQuad<Vectors, Rows>(
-                inputs, inputs + std::min(runBytes, end - inputs), quads,
-                [&](int64_t i, Bytes x, auto weights)
-                    HWY_ATTR { run[i] = inOneRegister(run[i] + hn::SatWidenMulPairwiseAdd(shorts, x, weights)); });
+            HWY_UNROLL(8)
+            for (int64_t quad = 0; quad < length; ++quad) {
+                forQuad<Vectors, Rows>(inputs, quads, quad, [&](int64_t i, Bytes x, auto weights) HWY_ATTR {
+                    run[i] = inOneRegister(run[i] + hn::SatWidenMulPairwiseAdd(shorts, x, weights));
+                });
+            }
             HWY_UNROLL(16)
             for (int64_t i = 0; i < count; ++i)
-                hn::Store(hn::Load(ints, sumsOf(i)) + hn::WidenMulPairwiseAdd(ints, run[i], hn::Set(shorts, 1)), ints,
-                          sumsOf(i));
-        }
+                totals[i] = inOneRegister(totals[i] + hn::WidenMulPairwiseAdd(ints, run[i], hn::Set(shorts, 1)));
+            inputs += 4 * length * tile;
+            quads += 4 * length * PackedFilters::blockRows;
+            runStarts += 2 * PackedFilters::blockRows;
+        };
+        while (end - inputs >= 4 * RunQuads * tile) addRun(RunQuads);
+        if (inputs != end) addRun((end - inputs) / (4 * tile));
     }
+    HWY_UNROLL(16)
+    for (int64_t i = 0; i < count; ++i)
+        hn::Store(totals[i], ints, sums + (row + i / Vectors) * longestStrip + i % Vectors * lanes);
 }
 
-template <int64_t Vectors>
-HWY_NOINLINE void multiplyRows(const uint8_t* inputs, const PackedFilters::Block& block, int64_t rows,
-                               const int32_t* starts, int32_t* sums) {
+template <int64_t Vectors, int64_t RunQuads>
+HWY_NOINLINE HWY_FLATTEN void multiplyRows(const uint8_t* inputs, const PackedFilters::Block& block, int64_t rows,
+                                           const int32_t* starts, int32_t* sums) {
     constexpr auto together = static_cast<int64_t>(
         std::bit_floor(static_cast<uint64_t>(std::min(PackedFilters::blockRows, sumRegisters / Vectors))));
     int64_t row = 0;
-    for (; row + together <= rows; row += together) multiplyTile<Vectors, together>(inputs, block, row, starts, sums);
-    for (; row < rows; ++row) multiplyTile<Vectors, 1>(inputs, block, row, starts, sums);
+    for (; row + together <= rows; row += together)
+        multiplyTile<Vectors, together, RunQuads>(inputs, block, row, starts, sums);
+    for (; row < rows; ++row) multiplyTile<Vectors, 1, RunQuads>(inputs, block, row, starts, sums);
+}
+
+/// For each length of run, the kernels for one to four vectors. A run of known length is unrolled.
+template <size_t... Index>
+constexpr auto kernelsFor(std::index_sequence<Index...> /*all*/) {
+    return std::array{multiplyRows < Index % 4 + 1,
+                      exactByteProducts ? 0 : PackedFilters::runLengths[Index / 4] / 4 > ...};
 }
 
 /// Multiplies the first `rows` filters of a block by a panel. Each row of sums begins from its entry in `starts`.
 HWY_INLINE void multiplyPanel(const uint8_t* panel, int64_t pixels, const PackedFilters::Block& block, int64_t rows,
                               const int32_t* starts, int32_t* sums) {
-    constexpr std::array byWidth{multiplyRows<1>, multiplyRows<2>, multiplyRows<3>, multiplyRows<4>};
+    static constexpr auto kernels = kernelsFor(std::make_index_sequence<4 * PackedFilters::runLengths.size()>());
     for (int64_t pixel = 0; pixel < pixels; pixel += tile) {
         const int64_t vectors = (std::min(tile, pixels - pixel) + lanes - 1) / lanes;
-        byWidth[vectors - 1](panel + pixel * block.places, block, rows, starts, sums + pixel);
+        kernels[4 * block.runKind + vectors - 1](panel + pixel * block.places, block, rows, starts, sums + pixel);
     }
 }
 

@@ -33,9 +33,9 @@ int32_t magnitudeOfLane(const std::vector<int16_t>& weights, int64_t firstPlace,
 }
 
 /// Longer runs widen less often, and list more pairs. A few filters are enough to find the balance.
-int64_t chooseRunPlaces(const Filters& filters, const std::vector<int32_t>& order) {
-    constexpr int64_t listedPairCost = 3; // in widenings
-    constexpr std::array<int64_t, 5> lengths{8, 12, 16, 24, 32};
+int64_t chooseRunKind(const Filters& filters, const std::vector<int32_t>& order) {
+    constexpr int64_t listedPairCost = 4; // in widenings
+    constexpr std::array lengths = PackedFilters::runLengths;
     std::array<int64_t, lengths.size()> costs{};
     const int64_t places = std::ssize(order);
     for (int64_t filter = 0; filter < filters.shape.outChannels; filter += filters.shape.outChannels / 8 + 1) {
@@ -51,7 +51,7 @@ int64_t chooseRunPlaces(const Filters& filters, const std::vector<int32_t>& orde
             }
         }
     }
-    return lengths[std::ranges::min_element(costs) - costs.begin()];
+    return std::ranges::min_element(costs) - costs.begin();
 }
 
 int64_t offsetInBlock(int64_t row, int64_t place) {
@@ -71,8 +71,8 @@ PackedFilters::PackedFilters(const Filters& filters, Pairing pairing)
     const int64_t places = std::ssize(order);
     const int64_t blocks = shape.groups * groupBlocks;
     if (!hasExactByteProducts()) {
-        m_runPlaces = chooseRunPlaces(filters, order);
-        m_runs = (places + m_runPlaces - 1) / m_runPlaces;
+        m_runKind = chooseRunKind(filters, order);
+        m_runs = (places + runLengths[m_runKind] - 1) / runLengths[m_runKind];
     }
     m_quads.resize((blocks + 1) * blockRows * places);
     m_runStarts.resize((blocks + 1) * blockRows * 2 * m_runs);
@@ -112,8 +112,8 @@ void PackedFilters::packFilter(std::vector<int16_t> weights, int64_t filter) {
     }
 
     for (int64_t lane = 0; lane < 2 * m_runs; ++lane) {
-        const int64_t first = lane / 2 * m_runPlaces + lane % 2 * 2;
-        const int64_t end = std::min((lane / 2 + 1) * m_runPlaces, places);
+        const int64_t first = lane / 2 * runLengths[m_runKind] + lane % 2 * 2;
+        const int64_t end = std::min((lane / 2 + 1) * runLengths[m_runKind], places);
         while (magnitudeOfLane(weights, first, end) > largestRunMagnitude) {
             int64_t largest = first;
             for (int64_t place = first; place < end; place += 4) {

@@ -23,6 +23,9 @@ struct PackedFilters {
     /// Filters whose weights are interleaved, so that one pass over the input serves them all.
     static constexpr int64_t blockRows = 8;
 
+    /// How many places a run may have.
+    static constexpr std::array<int64_t, 4> runLengths{8, 12, 16, 24};
+
     struct Source {
         int32_t channel;
         int32_t tap;
@@ -38,7 +41,7 @@ struct PackedFilters {
         const int8_t* quads;      ///< [place / 4][row][place % 4]
         const int16_t* runStarts; ///< [run][row][pair of the quad]
         int64_t places;
-        int64_t runPlaces;
+        int64_t runKind; ///< its place in runLengths
     };
 
     /// With Pairing::None, nothing is clamped or counted.
@@ -71,12 +74,12 @@ private:
     [[nodiscard]] Block blockAt(int64_t index) const {
         const int64_t places = std::ssize(sources);
         return {&m_quads[index * blockRows * places], m_runStarts.data() + index * blockRows * 2 * m_runs, places,
-                m_runPlaces};
+                m_runKind};
     }
     void packFilter(std::vector<int16_t> weights, int64_t filter);
     void packDepthwise(const Filters& filters);
 
-    int64_t m_runPlaces = 0;
+    int64_t m_runKind = 0;
     int64_t m_runs = 0;
     std::vector<int8_t> m_quads;
     std::vector<int16_t> m_runStarts;
