@@ -35,7 +35,7 @@ void checkOnSample(const Model& model, const Sample& sample) {
         if (begin == 0) outputs[0] = Session(model, Optimisation::Stock).run(sample);
         if (end < 2) return;
         const QuantizedModel ours(model, target, false);
-        outputs[1] = Session(ours.lowered(ours.fused()), Optimisation::Stock).run(sample, [&](const HostCall& call) {
+        outputs[1] = Session(ours.lowered(ours.fused()), Optimisation::Quick).run(sample, [&](const HostCall& call) {
             ours.run(call, {target.clamps});
         });
     });

@@ -25,7 +25,7 @@ Report infer(const Model& model, const Dataset& data, const Target& target, bool
              const Progress& progress) {
     progress.report("Preparing the model");
     const QuantizedModel quantized(model, target, countPairs);
-    const Session session(quantized.lowered(quantized.fused()), Optimisation::Stock);
+    const Session session(quantized.lowered(quantized.fused()), Optimisation::Quick);
     std::vector<LayerTally> totals(quantized.layers().size());
     NpzWriter writer;
     mapReduce(

@@ -59,7 +59,7 @@ std::map<std::string, Sensitivity> measureSensitivity(const Model& reference, co
         if (splits) trials.emplace_back(id, &Sensitivity::weights);
     }
 
-    const Session session(withSwitches(reference, meters), Optimisation::Stock);
+    const Session session(withSwitches(reference, meters), Optimisation::Quick);
     const auto runWith = [&](const Sample& sample, int64_t id, Part part) {
         return session.run(sample, [&](const HostCall& call) {
             progress.checkpoint();

@@ -157,7 +157,7 @@ void shrinkFor(const Activations& input, const IntegerLayer& layer, const LayerT
 std::map<std::string, Shrunk> findShrinks(const Model& model, const Target& target, const Dataset& data,
                                           const Progress& progress) {
     const QuantizedModel quantized(model, target, true);
-    const Session session(quantized.lowered(quantized.fused()), Optimisation::Stock);
+    const Session session(quantized.lowered(quantized.fused()), Optimisation::Quick);
     std::map<std::string, Shrunk> all;
     mapReduce(
         data.size(),

@@ -11,6 +11,7 @@
 #include "core/model/constants.h"
 #include "core/model/graph_index.h"
 #include "core/model/onnx_file.h"
+#include "core/model/operators.h"
 
 namespace quantscope {
 namespace {
@@ -24,6 +25,10 @@ constexpr const char* floatFusions =
     "DynamicQuantizeMatMulFusion;EmbedLayerNormFusion;FastGeluFusion;GeluFusionL2;GemmActivationFusion;"
     "GroupQueryAttentionFusion;LayerNormFusionL2;MatMulActivationFusion;MatMulScaleFusion;MatmulTransposeFusion;"
     "QuickGeluFusion;SimplifiedLayerNormFusion;SkipLayerNormFusion";
+
+// These gain nothing on a graph that is folded or fused already, and their time grows as the square of its size.
+constexpr const char* needlessPasses =
+    "ConstantSharing;ConvAddActivationFusion;FuseFp16InitializerToFp32NodeTransformer;NhwcTransformer";
 
 /// The run in progress on this thread. Sessions have no threads of their own, so host nodes find it here.
 struct Run {
@@ -117,7 +122,7 @@ Runtime& runtime() {
 }
 
 Ort::SessionOptions optionsFor(Optimisation optimisation) {
-    constexpr std::array levels{ORT_DISABLE_ALL, ORT_ENABLE_BASIC, ORT_ENABLE_EXTENDED, ORT_ENABLE_ALL};
+    constexpr std::array levels{ORT_DISABLE_ALL, ORT_ENABLE_BASIC, ORT_ENABLE_EXTENDED, ORT_ENABLE_ALL, ORT_ENABLE_ALL};
     Ort::SessionOptions options;
     options.SetGraphOptimizationLevel(levels.at(static_cast<size_t>(optimisation)));
     options.SetIntraOpNumThreads(1);
@@ -128,6 +133,8 @@ Ort::SessionOptions optionsFor(Optimisation optimisation) {
     options.Add(runtime().domain);
     if (optimisation == Optimisation::Fuse)
         options.AddConfigEntry(kOrtSessionOptionsDisableSpecifiedOptimizers, floatFusions);
+    if (optimisation == Optimisation::Quick)
+        options.AddConfigEntry(kOrtSessionOptionsDisableSpecifiedOptimizers, needlessPasses);
     return options;
 }
 
@@ -170,6 +177,41 @@ Ort::Session load(Model model, Ort::SessionOptions options) {
         if (!names.empty()) options.AddExternalInitializersFromFilesInMemory(names, buffers, lengths);
         return Ort::Session(runtime().environment, serialised.message.data(), serialised.message.size(), options);
     });
+}
+
+/// Whether this decodes weights or a bias for products alone. ONNX Runtime fuses those whatever their codes are.
+bool decodesForProducts(const GraphIndex& index, const Node& node) {
+    const Tensor* codes = node.op == "DequantizeLinear" ? index.constant(node.input(0)) : nullptr;
+    const auto isForProduct = [&](const Node* reader) {
+        return isProduct(reader->op) && !index.isFixed(reader->input(0));
+    };
+    return codes != nullptr && (isByte(codes->type()) || codes->type() == DataType::Int32) &&
+           node.integer("block_size", 0) == 0 && index.soleConsumer(node.input(0)) == &node &&
+           std::ranges::all_of(index.consumers(node.outputs[0]), isForProduct);
+}
+
+/// Each optimiser pass sorts the graph, at a cost that is the square of how many nodes could run first, as the
+/// DequantizeLinear of every weight could. So host nodes, each waiting for the last, stand in for those codes, whose
+/// shapes are declared as further outputs. Returns the codes.
+std::map<std::string, Tensor> chainCodes(Graph& graph) {
+    const GraphIndex index(graph);
+    std::map<std::string, Tensor> withheld;
+    std::vector<Node> nodes;
+    std::vector<Value> outputs = graph.outputs;
+    std::string last;
+    for (const Node& node : graph.nodes) {
+        const std::string& name = node.input(0);
+        if (decodesForProducts(index, node) && !last.empty()) {
+            const Tensor& codes = withheld[name] = *index.constant(name);
+            nodes.push_back(hostNode(idleProbe, {last}, name, codes.type()));
+            outputs.push_back({name, codes.type(), codes.shape()});
+        }
+        if (decodesForProducts(index, node)) last = name;
+        nodes.push_back(node);
+    }
+    std::erase_if(graph.constants, [&](const auto& constant) { return withheld.contains(constant.first); });
+    std::tie(graph.nodes, graph.outputs) = std::pair(std::move(nodes), std::move(outputs));
+    return withheld;
 }
 
 std::vector<const char*> namesOf(const std::vector<Value>& values) {
@@ -265,11 +307,14 @@ Model optimised(const Model& model, Optimisation optimisation, bool keepSigned) 
     if (keepSigned) options.AddConfigEntry(kOrtSessionOptionsQDQIsInt8Allowed, "1");
     Model result = model;
     std::map<std::string, Tensor> weights = withholdWeights(result.graph, optimisation != Optimisation::Fold);
+    weights.merge(chainCodes(result.graph));
     load(result, std::move(options));
 
     Model saved = loadModel(file);
     result.graph = std::move(saved.graph);
     result.graph.inputs = model.graph.inputs;
+    result.graph.outputs.resize(model.graph.outputs.size());
+    std::erase_if(result.graph.nodes, [](const Node& node) { return node.domain == hostDomain; });
     result.graph.constants.merge(weights);
     removeUnused(result.graph);
     // It declares every domain that it knows, and another runtime would refuse those.

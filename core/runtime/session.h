@@ -36,6 +36,7 @@ enum class Optimisation : std::uint8_t {
     Fold,  ///< constants, batch norm and no-ops are folded, using only standard operators
     Fuse,  ///< and quantized patterns become integer operators, exactly as in Stock
     Stock, ///< ONNX Runtime's default
+    Quick, ///< Stock, for a graph that is folded or fused already
 };
 
 /// A loaded model. Any number of threads may run it at once. Failures throw an InputError that names its file.

@@ -37,7 +37,7 @@ Judge::Judge(const Model& reference, const Dataset& data, const Progress& progre
     }
 
     constexpr size_t mostBytes = 1 << 28;
-    const Session session(model, Optimisation::Stock);
+    const Session session(model, Optimisation::Quick);
     size_t bytes = 0;
     mapReduce(
         data.size(),
@@ -65,7 +65,7 @@ double Judge::meanQuality(std::span<const OutputComparison> outputs) const {
 /// one. A language model is judged by the KL divergence of its predictions.
 double Judge::score(const Model& quantized, const Progress& progress) const {
     const QuantizedModel ours(withLogits(quantized), allTargets()[0], false);
-    const Session session(ours.lowered(ours.fused()), Optimisation::Stock);
+    const Session session(ours.lowered(ours.fused()), Optimisation::Quick);
     std::vector<OutputComparison> pooled(std::min(ours.fused().graph.outputs.size(), m_expected[0].size()));
     Perplexity predictions;
     double mean = 0;
