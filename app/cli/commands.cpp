@@ -58,8 +58,14 @@ void publish(const Report& report, const Options& options) {
     print(toText(report));
 }
 
-ExitStatus analyze(const Options& options, const Progress& progress) {
+Study studyFor(const Options& options) {
     Study study = openStudy(options.request);
+    if (options.savedCalibration.empty()) study.commitTo(options.request.recipe);
+    return study;
+}
+
+ExitStatus analyze(const Options& options, const Progress& progress) {
+    Study study = studyFor(options);
     const Report report = analyse(study, options.request, progress).report;
     if (!options.savedCalibration.empty())
         study.saveCalibration(options.request.recipe, options.savedCalibration, progress);
@@ -76,7 +82,7 @@ ExitStatus validate(const Options& options, const Progress& progress) {
     const Request& request = options.request;
     if (options.limits.maxTop1Drop && request.data.labels.empty()) throw InputError("--max-top1-drop needs --labels");
     if (!options.baseline.empty()) File::open(options.baseline);
-    Study study = openStudy(request);
+    Study study = studyFor(options);
     Report report = analyse(study, request, progress).report;
     if (options.baseline.empty() || options.limits != Limits()) report.verdicts = judge(report, options.limits);
     if (!options.baseline.empty())
@@ -87,7 +93,7 @@ ExitStatus validate(const Options& options, const Progress& progress) {
 }
 
 ExitStatus quantize(const Options& options, const Progress& progress) {
-    Study study = openStudy(options.request);
+    Study study = studyFor(options);
     const Target target = targetOf(options.request);
     Candidate candidate;
     std::optional<Report> report;

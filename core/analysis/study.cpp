@@ -89,7 +89,13 @@ void Study::completeCalibration(const std::set<std::string>& tensors, const Prog
         throw InputError(
             m_model.file,
             "quantizing activations needs sample inputs; give them with --data, or use --activations float");
-    calibrate(reference(progress), tensors, m_data, m_calibration, progress);
+    calibrate(reference(progress), tensors, m_data, m_calibration, progress, m_detail);
+}
+
+void Study::commitTo(const Recipe& recipe) {
+    const auto hasOwnMethod = [](const LayerRule& rule) { return rule.settings.contains("calibration"); };
+    if (recipe.scheme().calibration == CalibrationMethod::MinMax && std::ranges::none_of(recipe.rules, hasOwnMethod))
+        m_detail = Detail::Ends;
 }
 
 std::string Study::fingerprint() const {

@@ -66,6 +66,10 @@ public:
     /// Saves what the data, or the calibrations in use, show of every tensor that this recipe or the default quantizes.
     void saveCalibration(const Recipe& recipe, const Path& file, const Progress& progress = {});
 
+    /// Promises that ranges will be chosen only as this recipe does, and that no calibration is saved. It may then be
+    /// quicker to make.
+    void commitTo(const Recipe& recipe);
+
     [[nodiscard]] Memory memory() const;
 
     /// Before any other use. It ignores the memory of another model, or of other data.
@@ -93,6 +97,7 @@ private:
     Dataset m_evaluation;
     std::optional<Model> m_reference;
     Calibration m_calibration;
+    Detail m_detail = Detail::Values;
     Path m_calibrationFile; ///< the first of those in use
     Memory m_recalled;
     std::optional<Tuner> m_tuner;

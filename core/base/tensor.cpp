@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 #include <hwy/base.h>
-#include <malloc.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -15,13 +14,9 @@
 namespace quantscope {
 namespace {
 
-/// Aligned by hand: glibc's aligned allocation cannot reuse a freed block of the same size, so its heap keeps growing.
 std::shared_ptr<void> allocate(size_t bytes) {
-    constexpr size_t cacheLine = 64;
-    size_t room = bytes + cacheLine;
-    void* start = ::operator new(room);
-    const std::shared_ptr<void> block(start, [](void* memory) { ::operator delete(memory); });
-    return {block, std::align(cacheLine, bytes, start, room)};
+    constexpr std::align_val_t cacheLine{64};
+    return {::operator new(bytes, cacheLine), [](void* memory) { ::operator delete(memory, cacheLine); }};
 }
 
 struct Traits {
@@ -140,11 +135,6 @@ Tensor Tensor::joined(std::span<const Tensor> parts) {
     char* end = result.values<char>().data();
     for (const Tensor& part : parts) end = std::copy_n(part.values<const char>().data(), part.byteSize(), end);
     return result;
-}
-
-void tuneAllocator() {
-    mallopt(M_MMAP_THRESHOLD, 32 << 20);
-    mallopt(M_TRIM_THRESHOLD, 256 << 20);
 }
 
 void Unmap::operator()(void* start) const {

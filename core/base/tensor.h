@@ -49,10 +49,6 @@ int64_t elementCount(std::span<const int64_t> shape);
 /// "[1, 3, ?, ?]", where a negative dimension is free.
 std::string describe(const Shape& shape);
 
-/// For a program's start. Every sample allocates and frees the same large tensors, and handing those back to the
-/// system each time would cost a page fault for every 4 kB of them.
-void tuneAllocator();
-
 /// The deleter of memory that is a mapped file.
 struct Unmap {
     size_t length;

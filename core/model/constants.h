@@ -8,7 +8,8 @@ namespace quantscope {
 void shareEqualConstants(Graph& graph);
 
 /// Takes out of the main graph the weights that no optimisation needs to read, and declares them as inputs. An
-/// optimiser then does not copy them, and with `keepsCodes` does not unpack them to float either. Returns what it took.
+/// optimiser then does not copy them, and with `keepsCodes` does not unpack them to float either. Returns what it took,
+/// in the order of those inputs.
 std::map<std::string, Tensor> withholdWeights(Graph& graph, bool keepsCodes);
 
 } // namespace quantscope

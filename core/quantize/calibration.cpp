@@ -9,8 +9,13 @@
 namespace quantscope {
 namespace {
 
+std::vector<float> endsOf(std::span<const float> values) {
+    const Extent extent = extentOf(values);
+    return extent.isEmpty() ? std::vector<float>() : std::vector{extent.low, extent.high};
+}
+
 void observe(const Model& model, const std::vector<Probe>& probes, const Dataset& data, Calibration& calibration,
-             const Progress& progress, bool withChannels) {
+             const Progress& progress, Detail detail) {
     progress.report("Calibrating", 0, data.size());
     Model probed = model;
     addProbes(probed.graph, probes);
@@ -31,8 +36,9 @@ void observe(const Model& model, const std::vector<Probe>& probes, const Dataset
             Seen seen = empty;
             session.run(data.read(sample), [&](const HostCall& call) {
                 progress.checkpoint();
-                seen[call.id].first.add(call.inputs[0].values<const float>());
-                if (withChannels) seen[call.id].second.add(call.inputs[0], channelsLast[call.id]);
+                const std::span<const float> values = call.inputs[0].values<const float>();
+                seen[call.id].first.add(detail == Detail::Ends ? endsOf(values) : values);
+                if (detail == Detail::Channels) seen[call.id].second.add(call.inputs[0], channelsLast[call.id]);
             });
             return seen;
         },
@@ -45,7 +51,8 @@ void observe(const Model& model, const std::vector<Probe>& probes, const Dataset
         });
     for (const Probe& probe : probes) {
         calibration.tensors.emplace(probe.tensors[0], std::move(totals[probe.id].first));
-        if (withChannels) calibration.channels.emplace(probe.tensors[0], std::move(totals[probe.id].second));
+        if (detail == Detail::Channels)
+            calibration.channels.emplace(probe.tensors[0], std::move(totals[probe.id].second));
     }
     calibration.samples = data.items();
 }
@@ -136,7 +143,7 @@ void Calibration::merge(const Calibration& other) {
 }
 
 void calibrate(const Model& model, const std::set<std::string>& tensors, const Dataset& data, Calibration& calibration,
-               const Progress& progress, bool withChannels) {
+               const Progress& progress, Detail detail) {
     std::vector<Probe> probes;
     std::vector<const Node*> joins; // a Concat's histogram is the sum of its inputs', so it needs no probe
     std::set<std::string> left = tensors;
@@ -145,7 +152,7 @@ void calibrate(const Model& model, const std::set<std::string>& tensors, const D
     };
     forEachNode(model.graph, [&](const Node& node, const Graph&) {
         const auto isWatched = [&](const std::string& input) { return tensors.contains(input); };
-        if (!withChannels && node.op == "Concat" && std::ranges::all_of(node.inputs, isWatched) &&
+        if (detail != Detail::Channels && node.op == "Concat" && std::ranges::all_of(node.inputs, isWatched) &&
             isNew(node.outputs[0]))
             joins.push_back(&node);
         for (const auto* names : {&node.inputs, &node.outputs}) {
@@ -154,7 +161,7 @@ void calibrate(const Model& model, const std::set<std::string>& tensors, const D
             }
         }
     });
-    if (!probes.empty()) observe(model, probes, data, calibration, progress, withChannels);
+    if (!probes.empty()) observe(model, probes, data, calibration, progress, detail);
     for (const Node* join : joins) {
         Histogram joined(Calibration::resolutionBits);
         for (const std::string& input : join->inputs) joined.merge(calibration.tensors.at(input));

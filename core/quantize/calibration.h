@@ -39,9 +39,15 @@ struct Calibration {
     void merge(const Calibration& other);
 };
 
+enum class Detail : std::uint8_t {
+    Ends,     ///< a histogram counts only each sample's least and greatest value, which is enough for min-max
+    Values,   ///< it counts them all
+    Channels, ///< and channels are summarised too
+};
+
 /// Runs the float model over the data once, and adds those of `tensors` that the calibration lacks.
 void calibrate(const Model& model, const std::set<std::string>& tensors, const Dataset& data, Calibration& calibration,
-               const Progress& progress = {}, bool withChannels = false);
+               const Progress& progress = {}, Detail detail = Detail::Values);
 
 /// Of the tensors' names and some bytes of each constant. It tells models apart; it is no seal.
 std::string fingerprintOf(const Model& model);

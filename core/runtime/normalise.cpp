@@ -6,6 +6,7 @@
 
 #include "core/base/parallel.h"
 #include "core/kernels/statistics.h"
+#include "core/model/constants.h"
 #include "core/model/onnx_file.h"
 #include "core/model/rewrites.h"
 #include "core/model/tidy.h"
@@ -35,14 +36,17 @@ void checkUnchanged(const Model& original, const Model& normalised, std::span<co
     constexpr double leastSqnrDb = 40;
     Model widened = original;
     widenToFloat32(widened.graph);
-    const std::array models{upgraded(widened, 7), normalised};
+    std::array models{upgraded(widened, 7), normalised};
     std::vector<std::vector<Tensor>> outputs;
     mapReduce(
         models.size(),
         [&](size_t i) {
+            // A session would copy and pack its weights, which one run does not repay.
+            std::vector<Tensor> inputs(sample.begin(), sample.end());
+            for (const auto& [name, weights] : withholdWeights(models[i].graph, true)) inputs.push_back(weights);
             const Session session(models[i], Optimisation::None);
             progress.checkpoint();
-            return session.run(sample);
+            return session.run(inputs);
         },
         [&](size_t, std::vector<Tensor> found) { outputs.push_back(std::move(found)); });
     const std::vector<Tensor>& before = outputs[0];

@@ -109,7 +109,7 @@ private:
     Choice started(const Recipe& recipe) {
         std::set<std::string> watched = tensorsToWatch(m_model, recipe);
         for (const auto& [name, products] : smoothable(recipe)) watched.insert(name);
-        calibrate(m_model, watched, m_tuner.m_fitting, m_tuner.m_plain.fitting, m_progress, true);
+        calibrate(m_model, watched, m_tuner.m_fitting, m_tuner.m_plain.fitting, m_progress, Detail::Channels);
         Choice plain = after("untuned", {m_model, recipe, &m_tuner.m_plain});
         if (Placement(m_index, recipe).tensors.empty()) return plain;
         Choice corrected = plain;
@@ -143,7 +143,7 @@ private:
         if (factors != choice.seen->factors) *choice.seen = {factors};
         choice.model = smoothed(equalised(m_model, factors), factors);
         calibrate(choice.model, tensorsToWatch(choice.model, choice.recipe), m_tuner.m_fitting, choice.seen->fitting,
-                  m_progress, true);
+                  m_progress, Detail::Channels);
         return after(equalises ? "channel equalisation" : "activation-aware scaling", choice);
     }
 
@@ -181,7 +181,7 @@ private:
         Calibration all = best.seen->fitting;
         if (m_tuner.checksApart()) {
             calibrate(best.model, tensorsToWatch(best.model, best.recipe), m_tuner.m_checking, best.seen->checking,
-                      m_progress, true);
+                      m_progress, Detail::Channels);
             all.merge(best.seen->checking);
         }
         Tuned result{build(best, all, m_target, m_progress)};

@@ -5,6 +5,7 @@ channels:
   - conda-forge
 dependencies:
   - libhwy 1.4.*
+  - libjemalloc 5.*
   - libonnx 1.22.*
   - libopenblas 0.3.* *pthreads*
   - onnxruntime-cpp ==1.24.2 *cpu

@@ -128,6 +128,27 @@ private slots:
         VERIFY_CONTAINS(run(merged).errors, "0.json: not a calibration of this model");
     }
 
+    void minMaxCountsValuesOnlyWhereTheyAreNeeded() {
+        const auto exported = [&](const Arguments& more) {
+            Arguments arguments{"quantize", m_model, "--tune", "none", "-o", m_folder / "ranged.onnx"};
+            arguments.insert(arguments.end(), more.begin(), more.end());
+            return run(arguments).status == 0 ? contentsOf(m_folder / "ranged.onnx") : QByteArray();
+        };
+        const Path saved = m_folder / "counted.json";
+        const QByteArray counted = exported({"--data", m_data, "--calibration", "minmax", "--save-calibration", saved});
+        QVERIFY(!counted.isEmpty());
+        QCOMPARE(exported({"--data", m_data, "--calibration", "minmax"}), counted);
+        for (const Arguments& method :
+             {Arguments{"--calibration", "entropy"}, {"--calibration", "minmax", "--rule", "?*:calibration=entropy"}}) {
+            const auto with = [&](Arguments source) {
+                source.insert(source.end(), method.begin(), method.end());
+                return exported(source);
+            };
+            QVERIFY(!with({"--data", m_data}).isEmpty());
+            QCOMPARE(with({"--data", m_data}), with({"--load-calibration", saved}));
+        }
+    }
+
     void eachLimitCanPassAndFail() {
         for (const auto& [limit, loose, tight] :
              {std::tuple{"--min-sqnr", "20", "90"}, {"--min-layer-sqnr", "20", "90"}, {"--max-clipped", "1", "0"}}) {

@@ -14,7 +14,6 @@ using namespace quantscope;
 using namespace quantscope::benchmark;
 
 int main() {
-    tuneAllocator();
     const Tensor weights(DataType::Float32, {4096, 4096});
     std::mt19937 random(1);
     std::normal_distribution<float> normal;

@@ -118,7 +118,6 @@ void timeChanges(MainWindow& window, const Request& request) {
 } // namespace
 
 int main(int argc, char** argv) {
-    tuneAllocator();
     const Folder settings;
     QSettings::setPath(QSettings::NativeFormat, QSettings::UserScope, (settings / "").c_str());
     const QApplication application(argc, argv);

@@ -66,7 +66,7 @@ private slots:
         const GraphIndex index(model.graph);
         const Placement placement(index, {});
         Calibration calibration;
-        calibrate(model, placement.calibrated(), data, calibration, {}, true);
+        calibrate(model, placement.calibrated(), data, calibration, {}, Detail::Channels);
         const ChannelFactors factors = chooseFactors(model, index, {}, calibration);
         QVERIFY(!factors.empty());
         const Model rescaled = equalised(model, factors);
