@@ -69,10 +69,11 @@ HWY_FLATTEN void convolveChannels(Strip strip, Offsets offsets, ChannelRun run, 
         uint8_t* HWY_RESTRICT const codes = run.codes + channel * run.outputStride;
         // A whole plane may spill into the next, which is written afterwards.
         const int64_t room = strip.pixels == run.outputStride ? (run.count - channel) * strip.pixels : strip.pixels;
-        withRequantizer(requantizer, run.first + channel, [&](const auto& codesOf) HWY_ATTR {
-            for (int64_t pixel = 0; pixel < strip.length; pixel += tile)
-                storeUpTo(codesOf(sums[pixel / tile]), codes + pixel, room - pixel);
-        });
+        withRequantizer(requantizer, run.first + channel,
+                        [&](const auto& codesOf) HWY_ATTR __attribute__((always_inline)) {
+                            for (int64_t pixel = 0; pixel < strip.length; pixel += tile)
+                                storeUpTo(codesOf(sums[pixel / tile]), codes + pixel, room - pixel);
+                        });
     }
 }
 

@@ -25,7 +25,7 @@ HWY_INLINE void withRequantizer(const Requantizer& requantizer, int64_t channel,
     const Multiplier& multiplier = forChannel(requantizer.multipliers, channel);
     const int32_t zero = requantizer.zeroPoint + (requantizer.isSigned ? 128 : 0);
     const Bytes sign = signFlip(requantizer.isSigned);
-    const auto useScaling = [&](const auto& scale) HWY_ATTR {
+    const auto useScaling = [&](const auto& scale) HWY_ATTR __attribute__((always_inline)) {
         use([&](const TileSums& sums) HWY_ATTR {
             const Shorts lower = hn::ReorderDemote2To(shorts, scale(sums[0]), scale(sums[1]));
             const Shorts upper = hn::ReorderDemote2To(shorts, scale(sums[2]), scale(sums[3]));
@@ -64,7 +64,7 @@ HWY_FLATTEN inline void requantizeTiles(const int32_t* HWY_RESTRICT sums, int64_
         return words;
     }();
     const auto inOrder = hn::SetTableIndices(ints, order.data());
-    withRequantizer(requantizer, channel, [&](const auto& codesOf) HWY_ATTR {
+    withRequantizer(requantizer, channel, [&](const auto& codesOf) HWY_ATTR __attribute__((always_inline)) {
         for (int64_t i = 0; i < count; i += tile) {
             const auto part = [&](int64_t index) HWY_ATTR { return hn::LoadU(ints, sums + i + index * lanes); };
             const Ints words = hn::BitCast(ints, codesOf({part(0), part(1), part(2), part(3)}));

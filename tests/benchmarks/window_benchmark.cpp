@@ -13,6 +13,7 @@
 #include <QTimer>
 
 #include "app/window/main_window.h"
+#include "core/model/operators.h"
 #include "tests/support/support.h"
 #include "widgets/views/report_view.h"
 
@@ -86,7 +87,8 @@ void timeChanges(MainWindow& window, const Request& request) {
     const std::shared_ptr<const Analysis> analysis = workspace.analysis();
     std::vector<int> weighted;
     for (int i = 0; i < std::ssize(analysis->report.layers); ++i) {
-        if (analysis->report.layers[i].weights.count > 0) weighted.push_back(i);
+        const LayerComparison& layer = analysis->report.layers[i];
+        if (layer.weights.count > 0 && isProduct(layer.op)) weighted.push_back(i);
     }
     QObject::connect(&window.whatIf(), &WhatIf::failed,
                      [](const QString& message) { qFatal("%s", qPrintable(message)); });
@@ -98,6 +100,7 @@ void timeChanges(MainWindow& window, const Request& request) {
         auto* formats = window.findChild<QComboBox*>("layer-weights");
         formats->setCurrentIndex(formats->findData("int4"));
         slowest = std::max(slowest, millisecondsOf([&] { emit formats->activated(0), estimates.wait(10'000); }));
+        if (estimates.empty()) qFatal("no estimate came");
         workspace.cancel();
         QTest::qWait(1000);
     }
