@@ -125,11 +125,14 @@ HWY_NOINLINE HWY_FLATTEN void multiplyRows(const uint8_t* inputs, const PackedFi
     for (; row < rows; ++row) multiplyTile<Vectors, 1, RunQuads>(inputs, block, row, starts, sums);
 }
 
+constexpr int64_t quadsInRun(size_t runKind) {
+    return exactByteProducts ? 0 : PackedFilters::runLengths[runKind] / 4;
+}
+
 /// For each length of run, the kernels for one to four vectors. A run of known length is unrolled.
 template <size_t... Index>
 constexpr auto kernelsFor(std::index_sequence<Index...> /*all*/) {
-    return std::array{multiplyRows < Index % 4 + 1,
-                      exactByteProducts ? 0 : PackedFilters::runLengths[Index / 4] / 4 > ...};
+    return std::array{multiplyRows<(Index % 4) + 1, quadsInRun(Index / 4)>...};
 }
 
 /// Multiplies the first `rows` filters of a block by a panel. Each row of sums begins from its entry in `starts`.

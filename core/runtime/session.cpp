@@ -11,7 +11,7 @@
 #include "core/model/constants.h"
 #include "core/model/graph_index.h"
 #include "core/model/onnx_file.h"
-#include "core/model/operators.h"
+#include "core/runtime/stand_ins.h"
 
 namespace quantscope {
 namespace {
@@ -179,41 +179,6 @@ Ort::Session load(Model model, Ort::SessionOptions options) {
     });
 }
 
-/// Whether this decodes weights or a bias for products alone. ONNX Runtime fuses those whatever their codes are.
-bool decodesForProducts(const GraphIndex& index, const Node& node) {
-    const Tensor* codes = node.op == "DequantizeLinear" ? index.constant(node.input(0)) : nullptr;
-    const auto isForProduct = [&](const Node* reader) {
-        return isProduct(reader->op) && !index.isFixed(reader->input(0));
-    };
-    return codes != nullptr && (isByte(codes->type()) || codes->type() == DataType::Int32) &&
-           node.integer("block_size", 0) == 0 && index.soleConsumer(node.input(0)) == &node &&
-           std::ranges::all_of(index.consumers(node.outputs[0]), isForProduct);
-}
-
-/// Each optimiser pass sorts the graph, at a cost that is the square of how many nodes could run first, as the
-/// DequantizeLinear of every weight could. So host nodes, each waiting for the last, stand in for those codes, whose
-/// shapes are declared as further outputs. Returns the codes.
-std::map<std::string, Tensor> chainCodes(Graph& graph) {
-    const GraphIndex index(graph);
-    std::map<std::string, Tensor> withheld;
-    std::vector<Node> nodes;
-    std::vector<Value> outputs = graph.outputs;
-    std::string last;
-    for (const Node& node : graph.nodes) {
-        const std::string& name = node.input(0);
-        if (decodesForProducts(index, node) && !last.empty()) {
-            const Tensor& codes = withheld[name] = *index.constant(name);
-            nodes.push_back(hostNode(idleProbe, {last}, name, codes.type()));
-            outputs.push_back({name, codes.type(), codes.shape()});
-        }
-        if (decodesForProducts(index, node)) last = name;
-        nodes.push_back(node);
-    }
-    std::erase_if(graph.constants, [&](const auto& constant) { return withheld.contains(constant.first); });
-    std::tie(graph.nodes, graph.outputs) = std::pair(std::move(nodes), std::move(outputs));
-    return withheld;
-}
-
 std::vector<const char*> namesOf(const std::vector<Value>& values) {
     std::vector<const char*> names(values.size());
     std::ranges::transform(values, names.begin(), [](const Value& value) { return value.name.c_str(); });
@@ -307,7 +272,7 @@ Model optimised(const Model& model, Optimisation optimisation, bool keepSigned) 
     if (keepSigned) options.AddConfigEntry(kOrtSessionOptionsQDQIsInt8Allowed, "1");
     Model result = model;
     std::map<std::string, Tensor> weights = withholdWeights(result.graph, optimisation != Optimisation::Fold);
-    weights.merge(chainCodes(result.graph));
+    weights.merge(replaceCodesWithStandIns(result.graph));
     load(result, std::move(options));
 
     Model saved = loadModel(file);
