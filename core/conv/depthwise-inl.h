@@ -14,6 +14,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace quantscope::HWY_NAMESPACE {
 
+using TileSums = std::array<Ints, 4>;
+
 /// Consecutive channels, of which the strip starts in the first.
 struct ChannelRun {
     int64_t first;
@@ -49,6 +51,7 @@ HWY_FLATTEN void convolveChannels(Strip strip, Offsets offsets, ChannelRun run, 
     std::vector<uint8_t> spare(reach);
     std::array<TileSums, longestStrip / tile> sums; // NOLINT(*-member-init)
     const Bytes padding = hn::Set(bytes, strip.padding);
+    const Bytes sign = signFlip(requantizer.isSigned);
     for (int64_t channel = 0; channel < run.count; ++channel) {
         const uint8_t* const inputs =
             readable(strip.memory, strip.start + channel * run.inputStride + lowest, reach, spare.data());
@@ -69,11 +72,14 @@ HWY_FLATTEN void convolveChannels(Strip strip, Offsets offsets, ChannelRun run, 
         uint8_t* HWY_RESTRICT const codes = run.codes + channel * run.outputStride;
         // A whole plane may spill into the next, which is written afterwards.
         const int64_t room = strip.pixels == run.outputStride ? (run.count - channel) * strip.pixels : strip.pixels;
-        withRequantizer(requantizer, run.first + channel,
-                        [&](const auto& codesOf) HWY_ATTR __attribute__((always_inline)) {
-                            for (int64_t pixel = 0; pixel < strip.length; pixel += tile)
-                                storeUpTo(codesOf(sums[pixel / tile]), codes + pixel, room - pixel);
-                        });
+        withScaling(requantizer, run.first + channel, [&](const auto& scale) HWY_ATTR __attribute__((always_inline)) {
+            for (int64_t pixel = 0; pixel < strip.length; pixel += tile) {
+                const TileSums& totals = sums[pixel / tile];
+                const Shorts lower = hn::ReorderDemote2To(shorts, scale(totals[0]), scale(totals[1]));
+                const Shorts upper = hn::ReorderDemote2To(shorts, scale(totals[2]), scale(totals[3]));
+                storeUpTo(hn::ReorderDemote2To(bytes, lower, upper) ^ sign, codes + pixel, room - pixel);
+            }
+        });
     }
 }
 

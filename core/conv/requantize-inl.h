@@ -8,36 +8,23 @@
 #define QUANTSCOPE_REQUANTIZE_INL_H
 #endif
 
-#include <array>
-
 #include "core/conv/operands.h"
 #include "core/kernels/vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace quantscope::HWY_NAMESPACE {
 
-using TileSums = std::array<Ints, 4>;
-
-/// Calls `use` with a function from a tile's sums to its codes. Narrowing works within 128-bit blocks, so the codes of
-/// each vector's first block come first, then those of each second block.
+/// Calls `use` with a function from a vector of sums to unclamped, unsigned codes.
 template <class Use>
-HWY_INLINE void withRequantizer(const Requantizer& requantizer, int64_t channel, const Use& use) {
+HWY_INLINE void withScaling(const Requantizer& requantizer, int64_t channel, const Use& use) {
     const Multiplier& multiplier = forChannel(requantizer.multipliers, channel);
     const int32_t zero = requantizer.zeroPoint + (requantizer.isSigned ? 128 : 0);
-    const Bytes sign = signFlip(requantizer.isSigned);
-    const auto useScaling = [&](const auto& scale) HWY_ATTR __attribute__((always_inline)) {
-        use([&](const TileSums& sums) HWY_ATTR {
-            const Shorts lower = hn::ReorderDemote2To(shorts, scale(sums[0]), scale(sums[1]));
-            const Shorts upper = hn::ReorderDemote2To(shorts, scale(sums[2]), scale(sums[3]));
-            return hn::ReorderDemote2To(bytes, lower, upper) ^ sign;
-        });
-    };
     if (requantizer.rounding == Rounding::Float) {
         const Floats factor = hn::Set(floats, multiplier.real);
-        return useScaling([factor, zero](Ints sums)
-                              HWY_ATTR { return roundAndAdd(hn::ConvertTo(floats, sums) * factor, zero); });
+        return use([factor, zero](Ints sums)
+                       HWY_ATTR { return roundAndAdd(hn::ConvertTo(floats, sums) * factor, zero); });
     }
-    useScaling([multiplier, zero](Ints sums) HWY_ATTR {
+    use([multiplier, zero](Ints sums) HWY_ATTR {
         const hn::RepartitionToWide<decltype(hn::ScalableTag<int32_t>())> wide;
         const auto shift = [&](auto product) HWY_ATTR {
             product = hn::ShiftRightSame(product + hn::Set(wide, int64_t{1} << (multiplier.firstShift - 1)),
@@ -57,18 +44,11 @@ HWY_INLINE void withRequantizer(const Requantizer& requantizer, int64_t channel,
 /// `sums` must be readable up to a whole number of tiles.
 HWY_FLATTEN inline void requantizeTiles(const int32_t* HWY_RESTRICT sums, int64_t count, const Requantizer& requantizer,
                                         int64_t channel, uint8_t* HWY_RESTRICT codes) {
-    constexpr int32_t blocks = lanes / 4;
-    static constexpr auto order = [] {
-        std::array<int32_t, lanes> words{};
-        for (int32_t i = 0; i < lanes; ++i) words[i] = i % blocks * 4 + i / blocks;
-        return words;
-    }();
-    const auto inOrder = hn::SetTableIndices(ints, order.data());
-    withRequantizer(requantizer, channel, [&](const auto& codesOf) HWY_ATTR __attribute__((always_inline)) {
+    const Bytes sign = signFlip(requantizer.isSigned);
+    withScaling(requantizer, channel, [&](const auto& scale) HWY_ATTR __attribute__((always_inline)) {
         for (int64_t i = 0; i < count; i += tile) {
-            const auto part = [&](int64_t index) HWY_ATTR { return hn::LoadU(ints, sums + i + index * lanes); };
-            const Ints words = hn::BitCast(ints, codesOf({part(0), part(1), part(2), part(3)}));
-            storeUpTo(hn::BitCast(bytes, hn::TableLookupLanes(words, inOrder)), codes + i, count - i);
+            const auto part = [&](int64_t index) HWY_ATTR { return scale(hn::LoadU(ints, sums + i + index * lanes)); };
+            storeUpTo(saturateToBytes(part(0), part(1), part(2), part(3)) ^ sign, codes + i, count - i);
         }
     });
 }

@@ -29,13 +29,15 @@ std::map<std::string, Tensor> replaceCodesWithStandIns(Graph& graph) {
     std::vector<Value> outputs = graph.outputs;
     std::string last;
     for (const Node& node : graph.nodes) {
-        const std::string& name = node.input(0);
-        if (decodesForProducts(index, node) && !last.empty()) {
-            const Tensor& codes = withheld[name] = *index.constant(name);
-            nodes.push_back(hostNode(0, {last}, name, codes.type()));
-            outputs.push_back({name, codes.type(), codes.shape()});
+        if (decodesForProducts(index, node)) {
+            const std::string& name = node.input(0);
+            if (!last.empty()) { // the first codes stay, for the chain to start from
+                const Tensor& codes = withheld[name] = *index.constant(name);
+                nodes.push_back(hostNode(0, {last}, name, codes.type()));
+                outputs.push_back({name, codes.type(), codes.shape()});
+            }
+            last = name;
         }
-        if (decodesForProducts(index, node)) last = name;
         nodes.push_back(node);
     }
     std::erase_if(graph.constants, [&](const auto& constant) { return withheld.contains(constant.first); });
