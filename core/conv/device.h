@@ -1,18 +1,25 @@
 #pragma once
 
 #include <memory>
-#include <string>
+#include <span>
 
-#include "core/conv/conv.h"
+#include "core/conv/pairs.h"
 
 namespace quantscope {
+
+/// What happens to pair sums that leave 16 bits. It matters only for filters loaded with a pairing.
+struct Saturation {
+    bool clamps = false;
+    std::span<uint64_t> counts; ///< empty, or a counter for each output channel, which is added to
+};
 
 /// Filters that lie ready on one device. Any thread may use them.
 class LoadedFilters {
 public:
     virtual ~LoadedFilters() = default;
 
-    /// As the function of that name, with the same result on every device.
+    /// Equals reference::convolve bit for bit. `output` has the input's layout, and holds int32 sums or, with a
+    /// requantizer, bytes.
     virtual void convolve(const Activations& input, const OutputStage& stage, Saturation saturation,
                           void* output) const = 0;
     [[nodiscard]] virtual uint64_t riskyPairs() const = 0;

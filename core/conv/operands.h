@@ -22,6 +22,7 @@ struct Axis {
 
     [[nodiscard]] int64_t reach() const { return (kernel - 1) * dilation + 1; }
     [[nodiscard]] int64_t output() const { return (input + padBefore + padAfter - reach()) / stride + 1; }
+    bool operator==(const Axis&) const = default;
 };
 
 enum class Layout : std::uint8_t { ChannelsFirst, ChannelsLast };
@@ -41,6 +42,7 @@ struct Activations {
     std::vector<Axis> axes;
     Layout layout = Layout::ChannelsFirst; ///< of the output too
 
+    [[nodiscard]] uint8_t unsignedZeroPoint() const { return zeroPoint + (codes.isSigned ? 128 : 0); }
     [[nodiscard]] int64_t inputPixels() const;
     [[nodiscard]] int64_t outputPixels() const;
 };
@@ -66,6 +68,8 @@ struct Filters {
 struct OutputStage {
     std::vector<int32_t> bias; ///< empty, or one for each output channel
     std::optional<Requantizer> requantizer;
+
+    [[nodiscard]] int64_t biasOf(int64_t channel) const { return bias.empty() ? 0 : bias[channel]; }
 };
 
 /// Reads a list that has either one value for all channels, or one for each.

@@ -65,7 +65,6 @@ PackedFilters::PackedFilters(const Filters& filters, Pairing pairing)
       pairing(pairing),
       sums(shape.outChannels),
       midpoints(shape.outChannels),
-      listed(shape.outChannels),
       groupBlocks((shape.groupFilters() + blockRows - 1) / blockRows) {
     const std::vector<int32_t> order = summationOrder(shape, pairing);
     const int64_t places = std::ssize(order);
@@ -76,6 +75,7 @@ PackedFilters::PackedFilters(const Filters& filters, Pairing pairing)
     }
     m_quads.resize((blocks + 1) * blockRows * places);
     m_runStarts.resize((blocks + 1) * blockRows * 2 * m_runs);
+    m_listed.resize(blocks + 1);
     const auto taps = static_cast<int32_t>(shape.taps);
     for (int64_t place = 0; place < places; ++place) {
         const int32_t index = std::max(order[place], 0);
@@ -88,27 +88,32 @@ PackedFilters::PackedFilters(const Filters& filters, Pairing pairing)
     };
     for (int64_t filter = 0; filter < shape.outChannels; ++filter) zeroPoints.push_back(zeroPointOf(filter));
     if (std::ranges::count(zeroPoints, 0) == shape.outChannels) zeroPoints.clear();
-    parallelFor(shape.outChannels, (1 << 16) / places, [&](int64_t begin, int64_t end) {
-        for (int64_t filter = begin; filter < end; ++filter) {
-            std::vector<int16_t> weights = orderedWeights(filters, order, filter);
-            sums[filter] = static_cast<int32_t>(
-                std::accumulate(weights.begin(), weights.end(), -zeroPointOf(filter) * shape.depth()));
-            packFilter(std::move(weights), filter);
+    parallelFor(blocks, (1 << 13) / places, [&](int64_t begin, int64_t end) {
+        for (int64_t block = begin; block < end; ++block) {
+            const int64_t firstRow = block % groupBlocks * blockRows;
+            for (int64_t row = 0; row < std::min(blockRows, shape.groupFilters() - firstRow); ++row) {
+                const int64_t filter = block / groupBlocks * shape.groupFilters() + firstRow + row;
+                std::vector<int16_t> weights = orderedWeights(filters, order, filter);
+                sums[filter] = static_cast<int32_t>(
+                    std::accumulate(weights.begin(), weights.end(), -zeroPointOf(filter) * shape.depth()));
+                packFilter(std::move(weights), filter, block, row);
+            }
         }
     });
     if (shape.isDepthwise() && riskyPairs() == 0) packDepthwise(filters);
 }
 
-void PackedFilters::packFilter(std::vector<int16_t> weights, int64_t filter) {
+void PackedFilters::packFilter(std::vector<int16_t> weights, int64_t filter, int64_t blockIndex, int64_t row) {
     const int64_t places = std::ssize(weights);
-    const int64_t row = filter % shape.groupFilters() % blockRows;
-    const int64_t blockIndex = filter / shape.groupFilters() * groupBlocks + filter % shape.groupFilters() / blockRows;
-    const auto list = [&](int64_t place) {
-        listed[filter].push_back({static_cast<int32_t>(place / 2),
-                                  {std::exchange(weights[place], 0), std::exchange(weights[place + 1], 0)}});
+    Listed& listed = m_listed[blockIndex];
+    const auto list = [&](int64_t place, std::vector<ListedRow>& rows) {
+        if (rows.empty() || rows.back().row != row) rows.push_back({row});
+        rows.back().pairs.push_back({static_cast<int32_t>(place / 2),
+                                     {std::exchange(weights[place], 0), std::exchange(weights[place + 1], 0)}});
     };
     for (int64_t place = 0; place < places && (pairing != Pairing::None || m_runs > 0); place += 2) {
-        if (isRisky(weights[place], weights[place + 1])) list(place);
+        if (isRisky(weights[place], weights[place + 1]))
+            list(place, pairing == Pairing::None ? listed.exact : listed.counted);
     }
 
     for (int64_t lane = 0; lane < 2 * m_runs; ++lane) {
@@ -119,7 +124,7 @@ void PackedFilters::packFilter(std::vector<int16_t> weights, int64_t filter) {
             for (int64_t place = first; place < end; place += 4) {
                 if (magnitudeOfPair(&weights[place]) > magnitudeOfPair(&weights[largest])) largest = place;
             }
-            list(largest);
+            list(largest, listed.exact);
         }
         int32_t midpoint = 0;
         for (int64_t place = first; place < end; place += 4) midpoint += 128 * (weights[place] + weights[place + 1]);
@@ -136,19 +141,16 @@ void PackedFilters::packFilter(std::vector<int16_t> weights, int64_t filter) {
 void PackedFilters::packDepthwise(const Filters& filters) {
     for (int64_t filter = 0; filter < shape.outChannels; ++filter) {
         for (int64_t tap = 0; tap < shape.taps; ++tap) {
-            wideWeights.push_back(static_cast<int16_t>(filters.codes[filter * shape.taps + tap] -
-                                                       forChannel(filters.zeroPoints, filter)));
+            depthwiseWeights.push_back(static_cast<int16_t>(filters.codes[filter * shape.taps + tap] -
+                                                            forChannel(filters.zeroPoints, filter)));
         }
-        if (shape.taps % 2 == 1) wideWeights.push_back(0);
     }
 }
 
 uint64_t PackedFilters::riskyPairs() const {
-    if (pairing == Pairing::None) return 0;
     uint64_t count = 0;
-    for (const std::vector<ListedPair>& pairs : listed) {
-        count += std::ranges::count_if(
-            pairs, [](const ListedPair& pair) { return isRisky(pair.weights[0], pair.weights[1]); });
+    for (const Listed& listed : m_listed) {
+        for (const ListedRow& row : listed.counted) count += row.pairs.size();
     }
     return count;
 }

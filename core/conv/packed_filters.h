@@ -36,12 +36,24 @@ struct PackedFilters {
         std::array<int16_t, 2> weights;
     };
 
+    struct ListedRow {
+        int64_t row;
+        std::vector<ListedPair> pairs;
+    };
+
+    /// The pairs taken out of one block. Rows that have none are left out.
+    struct Listed {
+        std::vector<ListedRow> counted; ///< that the target could clamp
+        std::vector<ListedRow> exact;
+    };
+
     /// Up to blockRows filters, as the multiplication reads them.
     struct Block {
         const int8_t* quads;      ///< [place / 4][row][place % 4]
         const int16_t* runStarts; ///< [run][row][pair of the quad]
         int64_t places;
         int64_t runKind; ///< its place in runLengths
+        const Listed& listed;
     };
 
     /// With Pairing::None, nothing is clamped or counted.
@@ -63,26 +75,26 @@ struct PackedFilters {
     std::vector<int32_t> zeroPoints; ///< for each filter; empty if all are zero
     std::vector<int32_t> sums;       ///< for each filter, of weights less the zero point
 
-    std::vector<int32_t> midpoints;              ///< for each filter, what its runs' starts took off its sum
-    std::vector<std::vector<ListedPair>> listed; ///< for each filter
+    std::vector<int32_t> midpoints; ///< for each filter, what its runs' starts took off its sum
     int64_t groupBlocks;
 
-    /// Only for depthwise filters whose sums are exact: [filter][tap], less the zero point, padded to even taps.
-    std::vector<int16_t> wideWeights;
+    /// Only for depthwise filters whose sums are exact: [filter][tap], less the zero point.
+    std::vector<int16_t> depthwiseWeights;
 
 private:
     [[nodiscard]] Block blockAt(int64_t index) const {
         const int64_t places = std::ssize(sources);
         return {&m_quads[index * blockRows * places], m_runStarts.data() + index * blockRows * 2 * m_runs, places,
-                m_runKind};
+                m_runKind, m_listed[index]};
     }
-    void packFilter(std::vector<int16_t> weights, int64_t filter);
+    void packFilter(std::vector<int16_t> weights, int64_t filter, int64_t blockIndex, int64_t row);
     void packDepthwise(const Filters& filters);
 
     int64_t m_runKind = 0;
     int64_t m_runs = 0;
     std::vector<int8_t> m_quads;
     std::vector<int16_t> m_runStarts;
+    std::vector<Listed> m_listed;
 };
 
 } // namespace quantscope

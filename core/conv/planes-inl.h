@@ -41,22 +41,15 @@ HWY_INLINE const uint8_t* readable(std::span<const uint8_t> memory, int64_t at, 
 struct Planes {
     std::span<const uint8_t> memory;
     int64_t start = 0;
-    int64_t channelStride = 0;
     Tensor storage;
 };
 
 class Resampler {
 public:
-    /// `padding` is an unsigned code.
-    Resampler(const Window& window, Codes input, int64_t inputPixels, uint8_t padding)
-        : m_window(window),
-          m_input(input),
-          m_inputPixels(inputPixels),
-          m_padding(padding),
-          m_isNeeded(!window.readsInputAsItIs() || input.isSigned) {
-        if (!m_isNeeded) return;
+    explicit Resampler(const Window& window) : m_window(window), m_isNarrow(window.rowAxis().output() <= narrow) {
+        if (window.readsInputAsItIs()) return;
         const int64_t width = window.rowAxis().output();
-        const int64_t step = isNarrow() ? narrow : tile;
+        const int64_t step = m_isNarrow ? narrow : tile;
         int64_t to = 0;
         for (const auto [source, before, count] : window.rows()) {
             for (int64_t i = 0; i < count; i += step)
@@ -67,24 +60,39 @@ public:
         }
     }
 
-    /// Channels are counted through the whole batch.
-    [[nodiscard]] Planes planes(int64_t firstChannel, int64_t channels) const {
-        if (!m_isNeeded) return {m_input.bytes, firstChannel * m_inputPixels, m_inputPixels, {}};
-        const int64_t stride = m_window.planes() * m_window.pixels() + tile; // rows are written a vector at a time
+    /// Rows are written a vector at a time, so a channel's planes are followed by a gap.
+    [[nodiscard]] int64_t channelStride() const {
+        return m_window.readsInputAsItIs() ? m_window.pixels() : m_window.planes() * m_window.pixels() + tile;
+    }
+
+    /// `padding` is an unsigned code. Channels are counted through the whole batch.
+    [[nodiscard]] Planes planes(Codes input, uint8_t padding, int64_t firstChannel, int64_t channels) const {
+        const int64_t inputPixels = m_window.inputPixels();
+        if (m_window.readsInputAsItIs() && !input.isSigned) return {input.bytes, firstChannel * inputPixels, {}};
+        const int64_t stride = channelStride();
         const Tensor storage(DataType::UInt8, {channels * stride + longestStrip});
-        parallelFor(channels, (1 << 16) / stride, [&](int64_t begin, int64_t end) HWY_ATTR {
-            const int64_t reach = m_inputPixels + tile * m_window.rowAxis().stride;
-            const Tensor spare(DataType::UInt8, {reach});
-            uint8_t* const spareBytes = spare.values<uint8_t>().data();
-            uint8_t* const planes = storage.values<uint8_t>().data();
-            for (int64_t channel = begin; channel < end; ++channel) {
-                const uint8_t* const from =
-                    readable(m_input.bytes, (firstChannel + channel) * m_inputPixels, reach, spareBytes);
-                uint8_t* const to = planes + channel * stride;
-                isNarrow() ? resample(hn::CappedTag<uint8_t, narrow>(), from, to) : resample(bytes, from, to);
-            }
-        });
-        return {storage.values<const uint8_t>(), 0, stride, storage};
+        uint8_t* const planes = storage.values<uint8_t>().data();
+        if (m_window.readsInputAsItIs()) {
+            const uint8_t* const from = input.bytes.data() + firstChannel * inputPixels;
+#pragma omp simd
+            for (int64_t i = 0; i < channels * stride; ++i) planes[i] = from[i] ^ 0x80;
+        } else {
+            parallelFor(channels, (1 << 16) / stride, [&](int64_t begin, int64_t end) HWY_ATTR {
+                const int64_t reach = inputPixels + tile * m_window.rowAxis().stride;
+                const Tensor spare(DataType::UInt8, {reach});
+                uint8_t* const spareBytes = spare.values<uint8_t>().data();
+                for (int64_t channel = begin; channel < end; ++channel) {
+                    const uint8_t* const from =
+                        readable(input.bytes, (firstChannel + channel) * inputPixels, reach, spareBytes);
+                    uint8_t* const to = planes + channel * stride;
+                    m_isNarrow ? resample(hn::CappedTag<uint8_t, narrow>(), from, input.isSigned, to)
+                               : resample(bytes, from, input.isSigned, to);
+                    for (const auto [at, length] : m_gaps)
+                        length == 1 ? void(to[at] = padding) : void(std::fill_n(to + at, length, padding));
+                }
+            });
+        }
+        return {storage.values<const uint8_t>(), 0, storage};
     }
 
 private:
@@ -101,11 +109,9 @@ private:
         int64_t length;
     };
 
-    [[nodiscard]] bool isNarrow() const { return m_window.rowAxis().output() <= narrow; }
-
     template <class Tag>
-    void resample(Tag tag, const uint8_t* HWY_RESTRICT input, uint8_t* HWY_RESTRICT planes) const {
-        const auto sign = hn::ResizeBitCast(tag, signFlip(m_input.isSigned));
+    void resample(Tag tag, const uint8_t* HWY_RESTRICT input, bool isSigned, uint8_t* HWY_RESTRICT planes) const {
+        const auto sign = hn::ResizeBitCast(tag, signFlip(isSigned));
         const auto move = [&](const auto& read) HWY_ATTR {
             for (const auto [from, to] : m_moves) hn::StoreU(read(input + from) ^ sign, tag, planes + to);
         };
@@ -121,46 +127,13 @@ private:
                 return hn::LoadU(tag, values.data());
             });
         }
-        for (const auto [at, length] : m_gaps)
-            length == 1 ? void(planes[at] = m_padding) : void(std::fill_n(planes + at, length, m_padding));
     }
 
     const Window& m_window;
-    Codes m_input;
-    int64_t m_inputPixels;
-    uint8_t m_padding;
-    bool m_isNeeded;
+    bool m_isNarrow;
     std::vector<Move> m_moves;
     std::vector<Gap> m_gaps;
 };
-
-/// A run of output pixels, and the means to read each tap's inputs for it.
-struct Strip {
-    std::span<const uint8_t> memory;
-    int64_t start;        ///< where the group's first channel has the strip's first pixel
-    int64_t pixels;       ///< that count
-    int64_t length;       ///< `pixels`, rounded up to whole tiles
-    const uint8_t* masks; ///< `length` bytes for each tap, or null
-    uint8_t padding;
-};
-
-/// After a Relu, padding is code 0, and masking takes one instruction.
-enum class Masking : std::uint8_t { None, Zeros, Padding };
-
-/// Picks, of three forms of a kernel in the order of Masking, the one for this strip.
-template <class Kernel>
-Kernel forMasking(const Strip& strip, Kernel none, Kernel zeros, Kernel padding) {
-    return strip.masks == nullptr ? none : strip.padding == 0 ? zeros : padding;
-}
-
-template <Masking Mode>
-HWY_INLINE Bytes loadTap(const uint8_t* values, const uint8_t* masks, int64_t maskOffset, int64_t pixel,
-                         Bytes padding) {
-    const Bytes loaded = hn::LoadU(bytes, values + pixel);
-    if constexpr (Mode == Masking::None) return loaded;
-    const Bytes mask = hn::LoadU(bytes, masks + maskOffset + pixel);
-    return Mode == Masking::Zeros ? loaded & mask : hn::IfVecThenElse(mask, loaded, padding);
-}
 
 } // namespace quantscope::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

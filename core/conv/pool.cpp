@@ -11,7 +11,7 @@ namespace quantscope::HWY_NAMESPACE {
 
 void maxPoolChannels(const Activations& input, int64_t channels, uint8_t* output) {
     const Window window(input.axes);
-    const Resampler resampler(window, input.codes, input.inputPixels(), 0);
+    const Resampler resampler(window);
     const int64_t pixels = window.pixels();
     const int64_t length = pixels + tile;
     std::vector<uint8_t> masks(window.taps() * length);
@@ -20,7 +20,7 @@ void maxPoolChannels(const Activations& input, int64_t channels, uint8_t* output
     parallelFor(input.batch * channels, (1 << 16) / length, [&](int64_t begin, int64_t end) HWY_ATTR {
         std::array<uint8_t, tile> spare{};
         for (int64_t channel = begin; channel < end; ++channel) {
-            const Planes planes = resampler.planes(channel, 1);
+            const Planes planes = resampler.planes(input.codes, 0, channel, 1);
             for (int64_t pixel = 0; pixel < pixels; pixel += tile) {
                 Bytes largest = hn::Zero(bytes);
                 for (int64_t tap = 0; tap < window.taps(); ++tap) {

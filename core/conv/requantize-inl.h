@@ -14,44 +14,85 @@
 HWY_BEFORE_NAMESPACE();
 namespace quantscope::HWY_NAMESPACE {
 
-/// Calls `use` with a function from a vector of sums to unclamped, unsigned codes.
-template <class Use>
-HWY_INLINE void withScaling(const Requantizer& requantizer, int64_t channel, const Use& use) {
-    const Multiplier& multiplier = forChannel(requantizer.multipliers, channel);
-    const int32_t zero = requantizer.zeroPoint + (requantizer.isSigned ? 128 : 0);
-    if (requantizer.rounding == Rounding::Float) {
-        const Floats factor = hn::Set(floats, multiplier.real);
-        return use([factor, zero](Ints sums)
-                       HWY_ATTR { return roundAndAdd(hn::ConvertTo(floats, sums) * factor, zero); });
-    }
-    use([multiplier, zero](Ints sums) HWY_ATTR {
-        const hn::RepartitionToWide<decltype(hn::ScalableTag<int32_t>())> wide;
-        const auto shift = [&](auto product) HWY_ATTR {
-            product = hn::ShiftRightSame(product + hn::Set(wide, int64_t{1} << (multiplier.firstShift - 1)),
-                                         multiplier.firstShift);
-            if (multiplier.secondShift > 0) {
-                const auto half = hn::Set(wide, int64_t{1} << (multiplier.secondShift - 1));
-                product = hn::ShiftRightSame(product + half + hn::BroadcastSignBit(product), multiplier.secondShift);
-            }
-            return hn::BitCast(ints, hn::Clamp(product, hn::Set(wide, -256), hn::Set(wide, 256)));
-        };
-        const Ints factor = hn::Set(ints, multiplier.fixed);
-        return hn::InterleaveEven(ints, shift(hn::MulEven(sums, factor)), shift(hn::MulOdd(sums, factor))) +
-               hn::Set(ints, zero);
-    });
+using TileSums = std::array<Ints, 4>;
+
+HWY_INLINE Floats scaledInFloat(Ints sums, const Multiplier& multiplier) {
+    return hn::ConvertTo(floats, sums) * hn::Set(floats, multiplier.real);
 }
 
-/// `sums` must be readable up to a whole number of tiles.
-HWY_FLATTEN inline void requantizeTiles(const int32_t* HWY_RESTRICT sums, int64_t count, const Requantizer& requantizer,
-                                        int64_t channel, uint8_t* HWY_RESTRICT codes) {
-    const Bytes sign = signFlip(requantizer.isSigned);
-    withScaling(requantizer, channel, [&](const auto& scale) HWY_ATTR __attribute__((always_inline)) {
-        for (int64_t i = 0; i < count; i += tile) {
-            const auto part = [&](int64_t index) HWY_ATTR { return scale(hn::LoadU(ints, sums + i + index * lanes)); };
-            storeUpTo(saturateToBytes(part(0), part(1), part(2), part(3)) ^ sign, codes + i, count - i);
+HWY_INLINE Ints scaledInFixedPoint(Ints sums, const Multiplier& multiplier) {
+    const hn::ScalableTag<int64_t> wide;
+    const auto shift = [&](auto product) HWY_ATTR {
+        product = hn::ShiftRightSame(product + hn::Set(wide, int64_t{1} << (multiplier.firstShift - 1)),
+                                     multiplier.firstShift);
+        if (multiplier.secondShift > 0) {
+            const auto half = hn::Set(wide, int64_t{1} << (multiplier.secondShift - 1));
+            product = hn::ShiftRightSame(product + half + hn::BroadcastSignBit(product), multiplier.secondShift);
         }
-    });
+        return hn::BitCast(ints, hn::Clamp(product, hn::Set(wide, -256), hn::Set(wide, 256)));
+    };
+    const Ints factor = hn::Set(ints, multiplier.fixed);
+    return hn::InterleaveEven(ints, shift(hn::MulEven(sums, factor)), shift(hn::MulOdd(sums, factor)));
 }
+
+/// Chooses the instructions for a requantizer once, outside the loops that use them.
+class Scaling {
+public:
+    explicit Scaling(const Requantizer& requantizer)
+        : m_requantizer(requantizer), m_onlyShrinks(requantizer.onlyShrinks()) {}
+
+    [[nodiscard]] const Multiplier& multiplierOf(int64_t channel) const {
+        return forChannel(m_requantizer.multipliers, channel);
+    }
+
+    /// Calls `use` with a function from a tile's sums and their multiplier to unsigned codes, in the order that
+    /// narrowing within 128-bit blocks leaves.
+    template <class Use>
+    HWY_INLINE void with(const Use& use) const {
+        const Shorts zero = hn::Set(shorts, m_requantizer.zeroPoint + (m_requantizer.isSigned ? 128 : 0));
+        const auto useEach = [&](const auto& scale) HWY_ATTR __attribute__((always_inline)) {
+            use([zero, scale](const TileSums& sums,
+                              const Multiplier& multiplier) HWY_ATTR __attribute__((always_inline)) {
+                const auto half = [&](size_t i) HWY_ATTR __attribute__((always_inline)) {
+                    return hn::SaturatedAdd(
+                        hn::ReorderDemote2To(shorts, scale(sums[i], multiplier), scale(sums[i + 1], multiplier)), zero);
+                };
+                return hn::ReorderDemote2To(bytes, half(0), half(2));
+            });
+        };
+        if (m_requantizer.rounding != Rounding::Float)
+            return useEach([](Ints sums, const Multiplier& by) HWY_ATTR { return scaledInFixedPoint(sums, by); });
+#if HWY_ARCH_X86 // whose rounding takes two more instructions if it must allow for overflow
+        if (m_onlyShrinks)
+            return useEach([](Ints sums, const Multiplier& by)
+                               HWY_ATTR { return hn::NearestIntInRange(ints, scaledInFloat(sums, by)); });
+#endif
+        useEach([](Ints sums, const Multiplier& by) HWY_ATTR { return hn::NearestInt(scaledInFloat(sums, by)); });
+    }
+
+    /// Rows of consecutive channels. Each row of sums must be readable up to a whole number of tiles.
+    HWY_NOINLINE HWY_FLATTEN void storeRows(const int32_t* HWY_RESTRICT sums, int64_t sumsStride, int64_t length,
+                                            int64_t firstChannel, int64_t rows, uint8_t* HWY_RESTRICT codes,
+                                            int64_t codesStride) const {
+        const Bytes sign = signFlip(m_requantizer.isSigned);
+        with([&](const auto& toCodes) HWY_ATTR __attribute__((always_inline)) {
+            for (int64_t row = 0; row < rows; ++row, sums += sumsStride, codes += codesStride) {
+                const Multiplier multiplier = multiplierOf(firstChannel + row);
+                // With no gap between rows, one may spill into the next, which is written afterwards.
+                const int64_t room = length == codesStride ? (rows - row) * length : length;
+                for (int64_t i = 0; i < length; i += tile) {
+                    const auto part = [&](int64_t index) HWY_ATTR { return hn::LoadU(ints, sums + i + index * lanes); };
+                    storeUpTo(inLaneOrder(toCodes({part(0), part(1), part(2), part(3)}, multiplier)) ^ sign, codes + i,
+                              room - i);
+                }
+            }
+        });
+    }
+
+private:
+    const Requantizer& m_requantizer;
+    bool m_onlyShrinks;
+};
 
 } // namespace quantscope::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -15,10 +15,11 @@ namespace quantscope::HWY_NAMESPACE {
 
 void requantizeBatch(std::span<const int32_t> sums, const Requantizer& requantizer, int64_t channel, uint8_t* codes) {
     const int64_t whole = std::ssize(sums) / tile * tile;
-    requantizeTiles(sums.data(), whole, requantizer, channel, codes);
+    const Scaling scaling(requantizer);
+    scaling.storeRows(sums.data(), 0, whole, channel, 1, codes, 0);
     std::array<int32_t, tile> rest{};
     std::ranges::copy(sums.subspan(whole), rest.begin());
-    requantizeTiles(rest.data(), std::ssize(sums) - whole, requantizer, channel, codes + whole);
+    scaling.storeRows(rest.data(), 0, std::ssize(sums) - whole, channel, 1, codes + whole, 0);
 }
 
 } // namespace quantscope::HWY_NAMESPACE
@@ -31,6 +32,10 @@ HWY_EXPORT(requantizeBatch);
 
 void requantize(std::span<const int32_t> sums, const Requantizer& requantizer, int64_t channel, uint8_t* codes) {
     HWY_DYNAMIC_DISPATCH(requantizeBatch)(sums, requantizer, channel, codes);
+}
+
+bool Requantizer::onlyShrinks() const {
+    return std::ranges::all_of(multipliers, [](const Multiplier& each) { return std::abs(each.real) < 1; });
 }
 
 Multiplier chooseMultiplier(double real, Rounding rounding) {

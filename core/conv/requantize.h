@@ -31,6 +31,9 @@ struct Requantizer {
     std::vector<Multiplier> multipliers; ///< one for all, or one for each output channel
     int32_t zeroPoint = 0;
     bool isSigned = false;
+
+    /// Whether every multiplier is under 1, so that no product leaves 32 bits.
+    [[nodiscard]] bool onlyShrinks() const;
 };
 
 /// Requantizes sums of one output channel to bytes, on vector instructions.

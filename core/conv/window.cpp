@@ -59,6 +59,7 @@ Window::Window(std::span<const Axis> axes) {
         }
         taps = std::move(longer);
         m_pixels *= axis.output();
+        m_inputPixels *= axis.input;
         m_planes *= std::ssize(next.origins);
         m_readsInputAsItIs &=
             axis.stride == 1 && axis.output() == axis.input && next.origins == std::vector<int64_t>{0};

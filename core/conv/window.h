@@ -25,6 +25,7 @@ public:
     explicit Window(std::span<const Axis> axes);
 
     [[nodiscard]] int64_t pixels() const { return m_pixels; }
+    [[nodiscard]] int64_t inputPixels() const { return m_inputPixels; }
     [[nodiscard]] int64_t taps() const { return std::ssize(m_offsets); }
     [[nodiscard]] int64_t planes() const { return m_planes; }
     [[nodiscard]] std::span<const int64_t> offsets() const { return m_offsets; }
@@ -49,6 +50,7 @@ private:
     std::vector<AxisPlan> m_axes;
     std::vector<int64_t> m_offsets;
     int64_t m_pixels = 1;
+    int64_t m_inputPixels = 1;
     int64_t m_planes = 1;
     bool m_needsMasks = false;
     bool m_readsInputAsItIs = true;

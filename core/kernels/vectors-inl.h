@@ -10,6 +10,7 @@
 
 #include <hwy/highway.h>
 
+#include <array>
 #include <bit>
 #include <span>
 
@@ -53,9 +54,28 @@ HWY_INLINE Ints roundAndAdd(Floats value, int32_t zero) {
     return hn::BitCast(ints, shifted) - hn::Set(ints, std::bit_cast<int32_t>(wholeNumbers) - zero);
 }
 
+/// The first lane of every 128-bit block, then the second of every block, and so on.
+template <class Vector>
+HWY_INLINE Vector gatherFromBlocks(Vector values) {
+    using Lane = hn::TFromV<Vector>;
+    constexpr size_t blocks = tile / 16;
+    static constexpr auto order = [] {
+        std::array<std::make_signed_t<Lane>, tile / sizeof(Lane)> order{};
+        for (size_t i = 0; i < order.size(); ++i) order[i] = i % blocks * (16 / sizeof(Lane)) + i / blocks;
+        return order;
+    }();
+    if constexpr (blocks == 1) return values;
+    return hn::TableLookupLanes(values, hn::SetTableIndices(hn::DFromV<Vector>(), order.data()));
+}
+
+/// Narrowing four vectors works within 128-bit blocks, so each block gets four lanes of each in turn. This undoes that.
+HWY_INLINE Bytes inLaneOrder(Bytes narrowed) {
+    return hn::BitCast(bytes, gatherFromBlocks(hn::BitCast(ints, narrowed)));
+}
+
 HWY_INLINE Bytes saturateToBytes(Ints first, Ints second, Ints third, Ints fourth) {
-    return hn::OrderedDemote2To(bytes, hn::OrderedDemote2To(shorts, first, second),
-                                hn::OrderedDemote2To(shorts, third, fourth));
+    return inLaneOrder(hn::ReorderDemote2To(bytes, hn::ReorderDemote2To(shorts, first, second),
+                                            hn::ReorderDemote2To(shorts, third, fourth)));
 }
 
 /// The values from `at`, followed by `fill` where they end.

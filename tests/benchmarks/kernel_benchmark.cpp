@@ -9,7 +9,8 @@
 
 #include "core/base/parallel.h"
 #include "core/base/text.h"
-#include "core/conv/conv.h"
+#include "core/conv/device.h"
+#include "core/conv/packed_filters.h"
 #include "core/conv/target.h"
 #include "core/kernels/transpose.h"
 #include "core/model/graph_builder.h"
@@ -51,13 +52,13 @@ double ourSeconds(const Workload& workload, const Tensor& weights, Pairing pairi
     const Tensor x = noise({workload.inChannels(), input.inputPixels()});
     const Tensor y(DataType::UInt8, {out, input.outputPixels()});
     input.codes = codesOf(x);
-    const PackedFilters filters({codesOf(weights), workload.shape}, pairing);
+    const auto filters = cpuDevice().load({codesOf(weights), workload.shape}, pairing);
     const OutputStage stage{std::vector<int32_t>(out),
                             Requantizer{Rounding::Float, std::vector(out, Multiplier{1e-3F})}};
     std::vector<uint64_t> counts(out);
     double seconds = 0;
     withThreads(threads, [&] {
-        seconds = bestSeconds([&] { convolve(input, filters, stage, {true, counts}, y.values<uint8_t>().data()); });
+        seconds = bestSeconds([&] { filters->convolve(input, stage, {true, counts}, y.values<uint8_t>().data()); });
     });
     return seconds;
 }

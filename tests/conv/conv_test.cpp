@@ -1,5 +1,3 @@
-#include "core/conv/conv.h"
-
 #include "core/base/parallel.h"
 #include "core/conv/reference.h"
 #include "core/kernels/instruction_sets.h"
@@ -34,6 +32,41 @@ private slots:
             if (QTest::currentTestFailed()) return;
         }
         QVERIFY(saturated > 0);
+    }
+
+    // Loaded filters keep the layout of their last input.
+    void loadedFiltersServeInputsOfAnySize() {
+        for (unsigned seed = 0; seed < 300; ++seed) {
+            Random random(seed);
+            const int64_t channels = random.between(1, 9);
+            const Axis window{0,
+                              random.between(1, 7),
+                              random.between(1, 3),
+                              random.between(1, 3),
+                              random.between(0, 9),
+                              random.between(0, 9)};
+            const FilterShape shape{channels, seed % 4 == 0 ? channels : 1, window.kernel * window.kernel,
+                                    seed % 4 == 0 ? 1 : channels};
+            const Tensor weights = random.bytes(DataType::Int8, {channels, shape.depth()});
+            const Filters filters{codesOf(weights), shape};
+            const auto loaded = cpuDevice().load(filters, Pairing::None);
+            for (int round = 0; round < 4; ++round) {
+                Activations input{.zeroPoint = static_cast<int32_t>(random.between(0, 255)), .axes = {window, window}};
+                for (Axis& axis : input.axes)
+                    axis.input =
+                        std::max<int64_t>(axis.reach() - axis.padBefore - axis.padAfter, 1) + random.between(0, 1) * 33;
+                const Tensor x = random.bytes(DataType::UInt8, {channels, input.inputPixels()});
+                input.codes = codesOf(x);
+                OutputStage stage;
+                if (random.coin()) stage.requantizer = {Rounding::Float, {{1e-3F}}, 128};
+                const Tensor found(stage.requantizer ? DataType::UInt8 : DataType::Int32,
+                                   {channels, input.outputPixels()});
+                loaded->convolve(input, stage, {}, found.values<uint8_t>().data());
+                QVERIFY2(found.toVector<int32_t>() ==
+                             reference::convolve(input, filters, Pairing::None, false, stage).values,
+                         qPrintable(QString("seed %1").arg(seed)));
+            }
+        }
     }
 
     void clampsKnownPairs() {

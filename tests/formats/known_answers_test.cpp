@@ -6,7 +6,7 @@
 #include <QJsonObject>
 #include <numeric>
 
-#include "core/conv/conv.h"
+#include "core/conv/device.h"
 #include "core/conv/reference.h"
 #include "core/conv/target.h"
 #include "core/formats/affine.h"
@@ -151,8 +151,9 @@ private slots:
             const std::vector<uint8_t> w = bytesOf(QJsonArray{known["b"][0][column], known["b"][1][column]});
             for (const bool clamps : {false, true}) {
                 int32_t sum = 0;
-                convolve({.codes = {x}, .axes = {{}}}, PackedFilters({{w, true}, {1, 2}}, Pairing::AcrossTaps), {},
-                         {clamps}, &sum);
+                cpuDevice()
+                    .load({{w, true}, {1, 2}}, Pairing::AcrossTaps)
+                    ->convolve({.codes = {x}, .axes = {{}}}, {}, {clamps}, &sum);
                 QCOMPARE(sum, known[clamps ? "ort_avx2" : "exact"][column].toInt());
             }
         }
