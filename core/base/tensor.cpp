@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <limits>
 #include <stdexcept>
 #include <utility>
@@ -145,6 +146,12 @@ void Tensor::evict() const {
     if (std::get_deleter<Unmap>(m_data) == nullptr) return;
     const size_t intoPage = reinterpret_cast<uintptr_t>(m_data.get()) % ::getpagesize();
     ::madvise(static_cast<char*>(m_data.get()) - intoPage, intoPage + byteSize(), MADV_DONTNEED);
+}
+
+bool Tensor::operator==(const Tensor& other) const {
+    return m_type == other.m_type && m_shape == other.m_shape &&
+           (m_data == other.m_data || m_byteSize == 0 ||
+            std::memcmp(m_data.get(), other.m_data.get(), m_byteSize) == 0);
 }
 
 Tensor Tensor::copy() const {

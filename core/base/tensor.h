@@ -82,6 +82,9 @@ public:
     [[nodiscard]] size_t byteSize() const { return m_byteSize; }
     [[nodiscard]] explicit operator bool() const { return m_type != DataType::Undefined; }
 
+    /// Of one type and shape, and the same in every bit.
+    bool operator==(const Tensor& other) const;
+
     template <class T>
     [[nodiscard]] std::span<T> values() const {
         return {static_cast<T*>(m_data.get()), byteSize() / sizeof(T)};

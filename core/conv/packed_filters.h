@@ -87,7 +87,7 @@ private:
         return {&m_quads[index * blockRows * places], m_runStarts.data() + index * blockRows * 2 * m_runs, places,
                 m_runKind, m_listed[index]};
     }
-    void packFilter(std::vector<int16_t> weights, int64_t filter, int64_t blockIndex, int64_t row);
+    void listPairs(int64_t block, std::span<int32_t> rowMidpoints);
     void packDepthwise(const Filters& filters);
 
     int64_t m_runKind = 0;

@@ -27,6 +27,8 @@ inline constexpr const char* recipeKey = "quantscope.recipe";
 /// A protobuf message that passes through untouched.
 struct Opaque {
     std::string bytes;
+
+    bool operator==(const Opaque&) const = default;
 };
 
 using Attribute = std::variant<int64_t, float, std::string, std::vector<int64_t>, Tensor, Opaque>;

@@ -1,7 +1,6 @@
 #include "core/model/tied_weights.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "core/kernels/blocks.h"
 #include "core/kernels/transpose.h"
@@ -9,11 +8,6 @@
 #include "core/model/operators.h"
 
 namespace quantscope {
-
-bool areEqual(const Tensor& first, const Tensor& second) {
-    return first.type() == second.type() && first.shape() == second.shape() &&
-           std::memcmp(first.values<const char>().data(), second.values<const char>().data(), first.byteSize()) == 0;
-}
 
 bool isTied(const TiedProducts& tied, const Node& product) {
     return std::ranges::any_of(tied, [&](const auto& tie) { return tie.second->name == product.name; });
@@ -28,7 +22,7 @@ TiedProducts tiedProducts(const GraphIndex& index) {
             const Tensor* weights =
                 product->op == "MatMul" || product->op == "Gemm" ? storedWeights(index, product->input(1)) : nullptr;
             if (weights == nullptr || weights->shape().size() != 2 || weights->size() != table.size()) continue;
-            if (areEqual(*weights, table) || areEqual(transposed(toFloat32(*weights)), toFloat32(table)))
+            if (*weights == table || transposed(toFloat32(*weights)) == toFloat32(table))
                 tied[gather->input(0)] = product;
         }
     }

@@ -4,8 +4,6 @@
 
 namespace quantscope {
 
-bool areEqual(const Tensor& first, const Tensor& second);
-
 /// For each embedding table that a product also multiplies by, perhaps transposed: that product.
 using TiedProducts = std::map<std::string, const Node*>;
 TiedProducts tiedProducts(const GraphIndex& index);

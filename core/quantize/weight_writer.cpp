@@ -79,7 +79,7 @@ bool WeightWriter::isPackable(const std::string& table, const Scheme& scheme) co
     const auto tie = m_tiedProducts.find(table);
     if (tie == m_tiedProducts.end()) return true;
     const Node& product = *tie->second;
-    return areEqual(*storedWeights(m_index, product.input(1)), *storedWeights(m_index, table)) ==
+    return (*storedWeights(m_index, product.input(1)) == *storedWeights(m_index, table)) ==
            (product.integer("transB", 0) != 0);
 }
 
@@ -119,7 +119,7 @@ void WeightWriter::rewriteTable(Node& gather, GraphBuilder& builder) {
     }
 
     Node product = *tie->second;
-    const bool isTransposed = !areEqual(*storedWeights(m_index, product.input(1)), table);
+    const bool isTransposed = *storedWeights(m_index, product.input(1)) != table;
     rewriteProduct(product, {}, builder);
     // A runtime does not fold DequantizeLinear, and would decode the whole table for each look-up.
     const std::string decoded =

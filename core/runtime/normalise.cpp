@@ -7,12 +7,34 @@
 #include "core/base/parallel.h"
 #include "core/kernels/statistics.h"
 #include "core/model/constants.h"
+#include "core/model/graph_index.h"
 #include "core/model/onnx_file.h"
 #include "core/model/rewrites.h"
 #include "core/model/tidy.h"
 #include "core/runtime/session.h"
 
 namespace quantscope {
+namespace {
+
+/// Whether folding found nothing to do. ONNX Runtime may still reorder nodes, and spell out their default attributes.
+bool isUntouched(const Model& original, const Model& folded) {
+    const GraphIndex index(folded.graph);
+    const auto isKept = [&](const Node& node) {
+        const Node* twin = node.outputs.empty() ? nullptr : index.producer(node.outputs[0]);
+        const auto hasAttribute = [&](const auto& attribute) {
+            return twin->attributes.contains(attribute.first) &&
+                   twin->attributes.at(attribute.first) == attribute.second;
+        };
+        return twin != nullptr && node.bodies.empty() &&
+               std::tie(node.op, node.domain, node.inputs, node.outputs) ==
+                   std::tie(twin->op, twin->domain, twin->inputs, twin->outputs) &&
+               std::ranges::all_of(node.attributes, hasAttribute);
+    };
+    return original.opset() == folded.opset() && std::ranges::all_of(original.graph.nodes, isKept) &&
+           original.graph.constants == folded.graph.constants;
+}
+
+} // namespace
 
 Model normalised(const Model& model) {
     Model result = upgraded(model, lowestOpset);
@@ -32,6 +54,7 @@ Model normalised(const Model& model) {
 
 void checkUnchanged(const Model& original, const Model& normalised, std::span<const Tensor> sample,
                     const Progress& progress) {
+    if (isUntouched(original, normalised)) return;
     // Folding reorders float arithmetic, which costs a deep model a few digits. A real fault costs nearly all.
     constexpr double leastSqnrDb = 40;
     Model widened = original;
