@@ -161,7 +161,7 @@ Candidate Study::quantize(const Recipe& asked, const Target& target, const Progr
 
     if (recipe != asked)
         candidate.notes.emplace_back(
-            "The language model's head keeps 8 bits. A recipe rule that names it overrides that.");
+            "The language model's head takes 8 bits. A recipe rule that names it overrides that.");
 
     const auto adopt = [&](Quantized repaired) {
         candidate.model = std::move(repaired.model);

@@ -40,7 +40,7 @@ private:
                     .parents = {parents.begin(), parents.end()}};
         const DataType type = m_index.typeOf(node.outputs[0]);
         if (node.name.starts_with(helperPrefix) || !(isLayerOp(layer.op) || isLookUp(node)) ||
-            !(quantized || type == DataType::Float32 || type == DataType::Undefined)) {
+            !(quantized || rescalingOf(m_index, node) || type == DataType::Float32 || type == DataType::Undefined)) {
             if (node.op == "Shape") return;
             for (const std::string& output : node.outputs) m_upstream[output] = layer.parents;
             return;
@@ -66,6 +66,7 @@ private:
     [[nodiscard]] bool isLookUp(const Node& node) const {
         if (isBlockLookUp(node)) return true;
         if (node.op != "Gather" || node.integer("axis", 0) != 0 || !m_index.isFixed(node.input(0))) return false;
+        if (rescalingOf(m_index, node)) return true;
         const Node* decoder = m_index.producer(node.input(0));
         return isEmbedding(m_index, node) || (decoder != nullptr && decoder->op != "Cast");
     }
@@ -173,6 +174,11 @@ LayerWeights readWeights(const Model& model, const GraphIndex& index, const Laye
         const Tensor rows = decodeBlocks(index, *layer.node);
         return {WeightLayout(*layer.node, layer.op, rows.shape()), rows};
     }
+    const std::optional<Rescaling> rescaling = rescalingOf(index, *layer.node);
+    if (rescaling && layer.op == "Gather") {
+        const Tensor rows = decodeScaledTable(index, layer.node->input(0), rescaling->weightScale);
+        return {WeightLayout(*layer.node, layer.op, rows.shape()), rows};
+    }
     const std::optional<QuantizedNode> quantized = asQuantizedNode(*layer.node);
     const auto value = [&](const std::string& tensor) { return evaluate(model, index, tensor); };
     const Tensor stored = value(quantized ? quantized->operands[1].codes : layer.node->input(layer.weightSlot()));
@@ -180,8 +186,7 @@ LayerWeights readWeights(const Model& model, const GraphIndex& index, const Laye
     if (!quantized) return {layout, layout.toRows(stored.convertedTo(DataType::Float32))};
 
     const QuantizedOperand& weights = quantized->operands[1];
-    const Tensor scale = value(weights.scale.empty() ? rescalingOf(index, *layer.node).value_or(Rescaling()).weightScale
-                                                     : weights.scale);
+    const Tensor scale = value(weights.scale.empty() ? rescaling.value_or(Rescaling()).weightScale : weights.scale);
     return {layout, dequantized(layout.toRows(stored), scale ? scale : Tensor::scalar(1), value(weights.zeroPoint), 0)};
 }
 

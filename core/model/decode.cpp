@@ -94,6 +94,16 @@ Tensor unpaddedCodes(const Tensor& packed, int64_t rows, int64_t stored, int64_t
     return trimmed;
 }
 
+const Node* matrixTranspose(const GraphIndex& index, const std::string& tensor) {
+    const Node* node = index.producer(tensor, "Transpose");
+    return node != nullptr && node->attribute("perm", Shape()) == Shape{1, 0} ? node : nullptr;
+}
+
+std::pair<const Tensor*, bool> behindTranspose(const GraphIndex& index, const std::string& tensor) {
+    const Node* transpose = matrixTranspose(index, tensor);
+    return {index.constant(transpose != nullptr ? transpose->input(0) : tensor), transpose != nullptr};
+}
+
 } // namespace
 
 Tensor decodeConstant(const GraphIndex& index, const std::string& tensor) {
@@ -108,7 +118,7 @@ Tensor decodeConstant(const GraphIndex& index, const std::string& tensor) {
     const Tensor* shape = index.constant(node->input(1));
     const bool reshapes = node->op == "Reshape" && shape != nullptr &&
                           std::ranges::all_of(shape->toVector<int64_t>(), [](int64_t size) { return size > 0; });
-    const bool transposes = node->op == "Transpose" && node->attribute("perm", Shape()) == Shape{1, 0};
+    const bool transposes = matrixTranspose(index, tensor) != nullptr;
     const Tensor input = reshapes || transposes ? decodeConstant(index, node->input(0)) : Tensor();
     return !input ? input : reshapes ? input.reshaped(shape->toVector<int64_t>()) : transposed(input);
 }
@@ -162,6 +172,17 @@ Tensor decodeBlocks(const GraphIndex& index, const Node& node) {
             ? unpaddedCodes(operand(index, node, 3), rows, bits == 4 ? blocks + blocks % 2 : blocks, blocks, element)
             : Tensor::of(DataType::UInt8, {rows, blocks}, std::vector<uint8_t>(rows * blocks, 1 << (bits - 1)));
     return dequantizeBlocks({element, blockSize, codes, scales.reshaped({rows, blocks}), zeroPoints});
+}
+
+bool isScaledTable(const GraphIndex& index, const std::string& codes, const std::string& scales) {
+    const auto [stored, isTransposed] = behindTranspose(index, codes);
+    return stored != nullptr && stored->type() == DataType::Int8 && stored->shape().size() == 2 &&
+           decodeConstant(index, scales).shape() == Shape{stored->shape()[isTransposed ? 1 : 0], 1};
+}
+
+Tensor decodeScaledTable(const GraphIndex& index, const std::string& codes, const std::string& scales) {
+    const auto [stored, isTransposed] = behindTranspose(index, codes);
+    return dequantized(isTransposed ? transposed(*stored) : *stored, decodeConstant(index, scales), {}, 0);
 }
 
 const Tensor* storedWeights(const GraphIndex& index, const std::string& tensor) {

@@ -19,6 +19,10 @@ bool isBlockLookUp(const Node& node);
 /// The weights of a node of either kind, as float32 rows.
 Tensor decodeBlocks(const GraphIndex& index, const Node& node);
 
+/// Whether these are a matrix of int8 codes, perhaps behind a Transpose, and a column of scales for its rows.
+bool isScaledTable(const GraphIndex& index, const std::string& codes, const std::string& scales);
+Tensor decodeScaledTable(const GraphIndex& index, const std::string& codes, const std::string& scales);
+
 /// The float weights behind a name: the constant itself, or the half-precision one that a Cast widens. Null for others.
 const Tensor* storedWeights(const GraphIndex& index, const std::string& tensor);
 

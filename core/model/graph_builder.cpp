@@ -56,15 +56,17 @@ std::string GraphBuilder::blockIndices(const std::string& length, int64_t blockS
     return name;
 }
 
-std::string GraphBuilder::foldableDequantizer(const std::string& output) {
-    const Node node = *std::ranges::find(m_graph.nodes.rbegin(), m_graph.nodes.rend(), output,
-                                         [](const Node& added) { return added.outputs[0]; });
-    const auto asFloat = [&](size_t slot) {
-        const std::string wide =
-            apply("Cast", {node.input(slot)}, output, {{"to", static_cast<int64_t>(DataType::Float32)}});
-        return slot > 0 && node.integer("axis", 1) == 0 ? apply("Reshape", {wide, integers({-1, 1})}, output) : wide;
-    };
-    return apply("Mul", {apply("Sub", {asFloat(0), asFloat(2)}, output), asFloat(1)}, output);
+Node GraphBuilder::thenAdd(Node node, const std::string& bias) {
+    if (bias.empty()) return node;
+    Node sum{"Add", {freshName(node.outputs[0]), bias}, node.outputs};
+    node.outputs = {sum.inputs[0]};
+    add(std::move(node));
+    return sum;
+}
+
+Node GraphBuilder::producerOf(const std::string& output) const {
+    return *std::ranges::find(m_graph.nodes.rbegin(), m_graph.nodes.rend(), output,
+                              [](const Node& added) { return added.outputs[0]; });
 }
 
 Graph rewritten(const Graph& graph, NameSource& names,

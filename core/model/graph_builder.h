@@ -35,14 +35,18 @@ public:
     std::string apply(std::string op, std::vector<std::string> inputs, const std::string& wish,
                       Attributes attributes = {});
 
+    /// Adds `node`, and returns an Add of its result and `bias` that takes over its output. With no bias, returns
+    /// `node`.
+    Node thenAdd(Node node, const std::string& bias);
+
     /// The scale and the zero point of one format, or of a format for each channel.
     std::pair<std::string, std::string> parameters(const std::string& wish, std::span<const Affine> formats);
 
     /// The block of each index below `length`, which is an int64 scalar.
     std::string blockIndices(const std::string& length, int64_t blockSize);
 
-    /// The value of a DequantizeLinear of constants that was just added, by operators that a runtime folds.
-    std::string foldableDequantizer(const std::string& output);
+    /// The node that was added to make this.
+    [[nodiscard]] Node producerOf(const std::string& output) const;
 
 private:
     Graph& m_graph;

@@ -46,14 +46,14 @@ DataType codeTypeOf(const GraphIndex& index, const std::string& tensor);
 /// The format of an operand, if its parameters are single constants and its codes are integers of this width.
 std::optional<Affine> affineOf(const GraphIndex& index, const QuantizedOperand& operand, size_t bits = 8);
 
-/// How the int32 result of a MatMulInteger or ConvInteger becomes real: a Cast, then a Mul by the product of the
-/// scales.
+/// How integers become real: a Cast, then a Mul. That is by the product of the scales after a MatMulInteger or
+/// ConvInteger, and by each row's scale after a Gather of int8 codes.
 struct Rescaling {
     const Node* cast = nullptr;
     const Node* mul = nullptr;
     std::string weightScale; ///< "" where the file holds only that product
 };
-std::optional<Rescaling> rescalingOf(const GraphIndex& index, const Node& product);
+std::optional<Rescaling> rescalingOf(const GraphIndex& index, const Node& node);
 
 /// Whether any node quantizes, dequantizes or computes on codes.
 bool isQuantized(const Model& model);

@@ -45,6 +45,23 @@ Tensor WeightLayout::fromRows(const Tensor& rows) const {
     return rows.reshaped({m_filters.outChannels, m_outer, m_inner}).permuted({1, 0, 2}).reshaped(m_shape);
 }
 
+namespace {
+
+void dequantizeColumns(const Tensor& codes, std::vector<float> scales, std::vector<int32_t> zeros, size_t columns,
+                       float* values) {
+    const int32_t flip = codes.type() == DataType::Int8 ? 128 : 0;
+    scales.resize(columns, scales[0]);
+    zeros.resize(columns, zeros[0]);
+    const uint8_t* const bytes = codes.values<const uint8_t>().data();
+    for (size_t row = 0; row < codes.size(); row += columns) {
+#pragma omp simd
+        for (size_t i = 0; i < columns; ++i)
+            values[row + i] = static_cast<float>((bytes[row + i] ^ flip) - flip - zeros[i]) * scales[i];
+    }
+}
+
+} // namespace
+
 Tensor dequantized(const Tensor& codes, const Tensor& scale, const Tensor& zeroPoint, int64_t axis) {
     const std::vector<float> scales = scale.toVector<float>();
     const std::vector<int32_t> zeros = zeroPoint ? zeroPoint.toVector<int32_t>() : std::vector<int32_t>{0};
@@ -62,7 +79,11 @@ Tensor dequantized(const Tensor& codes, const Tensor& scale, const Tensor& zeroP
     Tensor result(DataType::Float32, codes.shape());
     const auto size = static_cast<int64_t>(codes.size());
     const int64_t run = channels == 1 ? size : elementCount(shape.subspan(axis + 1));
-    const bool vectorised = isByte(codes.type()) && run > 1;
+    if (isByte(codes.type()) && run == 1) {
+        dequantizeColumns(codes, scales, zeros, channels, result.values<float>().data());
+        return result;
+    }
+    const bool vectorised = isByte(codes.type());
     const std::vector<int32_t> wide = vectorised ? std::vector<int32_t>() : codes.toVector<int32_t>();
     float* values = result.values<float>().data();
     for (int64_t start = 0, channel = 0; start < size;

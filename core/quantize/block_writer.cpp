@@ -1,5 +1,6 @@
 #include "core/quantize/block_writer.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "core/kernels/nibbles.h"
@@ -11,17 +12,18 @@ GraphBuilder::Attributes to(DataType type) {
     return {{"to", static_cast<int64_t>(type)}};
 }
 
-/// Rows of 4-bit codes, each padded with zeros to `length` codes, and packed.
-Tensor packedRows(const Tensor& codes, int64_t length) {
+/// Rows of codes, each padded with zeros to `length` codes, and packed.
+Tensor packedRows(const Tensor& codes, int64_t length, int64_t bits) {
     const int64_t rows = codes.shape()[0];
     const int64_t used = codes.shape()[1];
-    if (used == length) return packedAs(codes, DataType::UInt4).part(0, DataType::UInt8, {rows, length / 2});
-    Tensor packed = Tensor::of(DataType::UInt8, {rows, length / 2}, std::vector<uint8_t>(rows * length / 2));
-    for (int64_t row = 0; row < rows; ++row) {
-        packNibbles(codes.values<const uint8_t>().subspan(row * used, used), NibbleOrder::LowFirst, 0,
-                    &packed.values<uint8_t>()[row * length / 2]);
+    Tensor padded = codes;
+    if (used != length) {
+        padded = Tensor::of(DataType::UInt8, {rows, length}, std::vector<uint8_t>(rows * length));
+        for (int64_t row = 0; row < rows; ++row)
+            std::copy_n(&codes.values<const uint8_t>()[row * used], used, &padded.values<uint8_t>()[row * length]);
     }
-    return packed;
+    return (bits == 4 ? packedAs(padded, DataType::UInt4) : padded.copy())
+        .part(0, DataType::UInt8, {rows, length * bits / 8});
 }
 
 } // namespace
@@ -34,9 +36,7 @@ bool BlockWriter::fitsPackedProduct() const {
     const int64_t length = m_blocks.codes.shape()[1];
     if (m_spec.blockSize == 0 || m_spec.oneScale || length < m_blocks.blockSize) return false;
     // MatMulBnb4's blocks run on into the next row.
-    return m_blocks.element == elements::nf4
-               ? length % m_blocks.blockSize == 0
-               : m_blocks.element == elements::int4 || m_blocks.element == elements::uint4;
+    return m_blocks.element == elements::nf4 ? length % m_blocks.blockSize == 0 : m_hasPackedIntegers;
 }
 
 Node BlockWriter::packedProduct(const std::string& input) {
@@ -52,25 +52,30 @@ Node BlockWriter::packedProduct(const std::string& input) {
         node.attributes["quant_type"] = int64_t{1};
         return node;
     }
-    const Tensor packed = packedRows(m_blocks.codes, blocks * m_blocks.blockSize);
-    if (!m_blocks.zeroPoints) { // its codes are unsigned, around 8
-        for (uint64_t& codes : packed.values<uint64_t>()) codes ^= 0x8888888888888888;
+    const int64_t bits = m_blocks.element.bits();
+    const Tensor packed = packedRows(m_blocks.codes, blocks * m_blocks.blockSize, bits);
+    if (!m_blocks.zeroPoints) { // its codes are unsigned, around the middle one
+        for (uint64_t& codes : packed.values<uint64_t>()) codes ^= bits == 4 ? 0x8888888888888888 : 0x8080808080808080;
     }
     node.op = "MatMulNBits";
-    node.inputs = {input, store("_q", packed.reshaped({rows, blocks, m_blocks.blockSize / 2})),
+    node.inputs = {input, store("_q", packed.reshaped({rows, blocks, m_blocks.blockSize * bits / 8})),
                    store("_s", m_blocks.scales)};
-    if (m_blocks.zeroPoints) node.inputs.push_back(store("_z", packedRows(m_blocks.zeroPoints, blocks + blocks % 2)));
-    node.attributes["bits"] = int64_t{4};
+    if (m_blocks.zeroPoints)
+        node.inputs.push_back(
+            store("_z", packedRows(m_blocks.zeroPoints, bits == 4 ? blocks + blocks % 2 : blocks, bits)));
+    node.attributes["bits"] = bits;
     return node;
 }
 
 Node BlockWriter::packedLookUp(const std::string& indices) {
     Node node = packedProduct(indices);
     const Shape& shape = m_blocks.codes.shape();
+    const int64_t bits = m_blocks.element.bits();
     node.op = "GatherBlockQuantized";
     node.inputs[0] = m_builder.apply(
-        "Reshape", {std::exchange(node.inputs[1], indices), m_builder.integers({shape[0], shape[1] / 2})}, m_name);
-    node.attributes = {{"bits", int64_t{4}}, {"block_size", m_blocks.blockSize}};
+        "Reshape", {std::exchange(node.inputs[1], indices), m_builder.integers({shape[0], shape[1] * bits / 8})},
+        m_name);
+    node.attributes = {{"bits", bits}, {"block_size", m_blocks.blockSize}};
     return node;
 }
 

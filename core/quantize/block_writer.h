@@ -5,14 +5,19 @@
 #include "core/kernels/blocks.h"
 #include "core/model/graph_builder.h"
 #include "core/model/weights.h"
+#include "core/quantize/scheme.h"
 
 namespace quantscope {
 
 /// Writes one tensor's codes and scales, under names that start with its own.
 class BlockWriter {
 public:
-    BlockWriter(GraphBuilder& builder, std::string name, BlockTensor blocks, const BlockSpec& spec)
-        : m_builder(builder), m_name(std::move(name)), m_blocks(std::move(blocks)), m_spec(spec) {}
+    BlockWriter(GraphBuilder& builder, std::string name, BlockTensor blocks, const Scheme& scheme)
+        : m_builder(builder),
+          m_name(std::move(name)),
+          m_blocks(std::move(blocks)),
+          m_spec(scheme.weightBlocks()),
+          m_hasPackedIntegers(scheme.hasPackedIntegers()) {}
 
     /// Whether ONNX Runtime has a MatMul that reads these blocks packed.
     [[nodiscard]] bool fitsPackedProduct() const;
@@ -20,7 +25,7 @@ public:
     /// That product, of `input` by the transposed rows. Its outputs are left to the caller.
     Node packedProduct(const std::string& input);
 
-    /// The same bytes as an embedding that `indices` looks up, for int4 or uint4 rows of whole blocks.
+    /// The same bytes as an embedding that `indices` looks up, for integer rows of whole blocks.
     Node packedLookUp(const std::string& indices);
 
     /// The rows as floats, from operators that any runtime has and folds when it loads the model.
@@ -40,6 +45,7 @@ private:
     std::string m_name;
     BlockTensor m_blocks;
     BlockSpec m_spec;
+    bool m_hasPackedIntegers;
 };
 
 } // namespace quantscope

@@ -39,6 +39,12 @@ public:
             node.inputs[0] = shieldedFromFusion(builder, node.input(0));
         }
         if (isProduct) m_weights.rewriteProduct(node, {}, builder);
+        // ONNX Runtime runs a Gemm in integers only if its bias is integers too, which takes a fixed input scale.
+        if (isProduct && node.op == "Gemm" && scheme.activations == ActivationFormat::Dynamic &&
+            scheme.hasIntegerWeights() && node.attribute("beta", 1.0F) == 1) {
+            node.inputs.resize(2);
+            node = builder.thenAdd(std::move(node), original.input(2));
+        }
         if (isEmbedding(m_index, original)) m_weights.rewriteTable(node, builder);
         builder.add(std::move(node));
     }

@@ -5,6 +5,7 @@
 #include "core/model/decode.h"
 #include "core/model/graph_index.h"
 #include "core/model/operators.h"
+#include "core/model/weights.h"
 
 namespace quantscope {
 namespace {
@@ -33,10 +34,16 @@ Recipe withSafeHead(Recipe recipe, const Model& model) {
     };
     if (weights == nullptr || std::ranges::any_of(recipe.rules, setsHead)) return recipe;
 
+    // ONNX Runtime keeps 8-bit blocks packed. It would decode any other 8-bit head again for each token.
+    constexpr int64_t blockSize = 16;
+    Settings eightBits{{"weights", "int8"}, {"activations", "float"}};
+    if (weights->shape().size() == 2 &&
+        WeightLayout(*head, head->op, weights->shape()).filters().depth() % blockSize == 0)
+        eightBits = {{"weights", "int8"}, {"block-size", std::to_string(blockSize)}, {"activations", "dynamic"}};
     for (const Node* node : index.nodes()) {
         const size_t table = isEmbedding(index, *node) ? storedWeights(index, node->input(0))->size() : 0;
         if (node == head || table == weights->size() || (table > 0 && table < weights->size() / 10))
-            recipe.rules.insert(recipe.rules.begin(), {node->name, {{"weights", "int8"}, {"activations", "float"}}});
+            recipe.rules.insert(recipe.rules.begin(), {node->name, eightBits});
     }
     return recipe;
 }

@@ -7,6 +7,13 @@
 #include <stdexcept>
 
 namespace quantscope {
+namespace {
+
+bool runtimeHasKernelFor(int64_t blockSize) {
+    return blockSize >= 16 && blockSize <= 256 && std::has_single_bit(static_cast<uint64_t>(blockSize));
+}
+
+} // namespace
 
 bool Scheme::hasIntegerWeights() const {
     // With no integer kernel to suit, uint8 weights are free to have a zero point for each channel.
@@ -25,6 +32,12 @@ bool Scheme::needsRanges() const {
     const std::optional<BlockSpec> blocks = activationBlocks();
     return blocks ? blocks->format->scaling != Scaling::E8m0
                   : activations != ActivationFormat::Float && activations != ActivationFormat::Dynamic;
+}
+
+bool Scheme::hasPackedIntegers() const {
+    const bool isFast = weights == WeightFormat::Int4 || weights == WeightFormat::UInt4 ||
+                        (weights <= WeightFormat::UInt8 && activations == ActivationFormat::Dynamic);
+    return isFast && granularity == Granularity::Block && runtimeHasKernelFor(blockSize);
 }
 
 double Scheme::bitsPerWeight() const {
@@ -85,8 +98,7 @@ void Scheme::checkExportable() const {
     if (granularity == Granularity::Group && !hasIntegerWeights())
         refuse("only 8-bit integers can have a scale for each group");
     const bool isPacked = format.element.bits() == 4 && !hasScaleCodes && granularity == Granularity::Block;
-    if (isPacked && form != Form::TensorRt &&
-        (blockSize < 16 || blockSize > 256 || !std::has_single_bit(static_cast<uint64_t>(blockSize)))) {
+    if (isPacked && form != Form::TensorRt && !runtimeHasKernelFor(blockSize)) {
         refuse(fmt::format("ONNX Runtime runs blocks of 16, 32, 64, 128 or 256, and not of {}", blockSize));
     }
 }

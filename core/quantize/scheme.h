@@ -77,6 +77,10 @@ struct Scheme {
     /// Whether activations have ranges that data must give.
     [[nodiscard]] bool needsRanges() const;
 
+    /// Whether ONNX Runtime's MatMulNBits and GatherBlockQuantized can keep the weights packed. With 8 bits they are
+    /// fast only if they may round activations.
+    [[nodiscard]] bool hasPackedIntegers() const;
+
     /// With those of block scales.
     [[nodiscard]] double bitsPerWeight() const;
 

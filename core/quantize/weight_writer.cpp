@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/kernels/codes.h"
+#include "core/kernels/nibbles.h"
 #include "core/kernels/statistics.h"
 #include "core/model/decode.h"
 #include "core/model/operators.h"
@@ -22,6 +23,35 @@ std::string dequantizer(GraphBuilder& builder, const std::string& name, const Te
     if (formats.size() > 1) attributes["axis"] = axis;
     return builder.apply("DequantizeLinear", {builder.constant(name + "_q", codes), scale, zeroPoint}, name + "_dq",
                          attributes);
+}
+
+std::string asFloat(GraphBuilder& builder, const std::string& codes) {
+    return builder.apply("Cast", {codes}, codes, {{"to", static_cast<int64_t>(DataType::Float32)}});
+}
+
+/// The value of a DequantizeLinear of a matrix, by operators that a runtime folds.
+std::string foldable(GraphBuilder& builder, const Node& dequantizer) {
+    const std::string& name = dequantizer.outputs[0];
+    const auto parameter = [&](size_t slot) {
+        const std::string values = asFloat(builder, dequantizer.input(slot));
+        return dequantizer.integer("axis", 1) == 0 ? builder.apply("Reshape", {values, builder.integers({-1, 1})}, name)
+                                                   : values;
+    };
+    return builder.apply(
+        "Mul", {builder.apply("Sub", {asFloat(builder, dequantizer.input(0)), parameter(2)}, name), parameter(1)},
+        name);
+}
+
+/// Decodes only the rows that are looked up, so a runtime never holds the table in float.
+Node lookUpOfCodes(GraphBuilder& builder, Node gather, const std::string& codes, const std::string& rowScales,
+                   int64_t rowCount) {
+    const std::string column = builder.apply("Reshape", {rowScales, builder.integers({rowCount, 1})}, rowScales);
+    const std::string scales = builder.apply("Gather", {column, gather.input(1)}, rowScales);
+    const std::string rows = builder.freshName(gather.outputs[0] + "_q");
+    const std::vector<std::string> outputs = std::exchange(gather.outputs, {rows});
+    gather.inputs[0] = codes;
+    builder.add(std::move(gather));
+    return {"Mul", {asFloat(builder, rows), scales}, outputs};
 }
 
 std::string integerBias(GraphBuilder& builder, const std::string& name, const std::vector<float>& inInputSteps,
@@ -74,8 +104,9 @@ const FittedWeights* WeightWriter::fittedTo(const Node& layer) const {
 
 bool WeightWriter::isPackable(const std::string& table, const Scheme& scheme) const {
     const Shape& shape = storedWeights(m_index, table)->shape();
-    const bool isFourBits = scheme.weights == WeightFormat::Int4 || scheme.weights == WeightFormat::UInt4;
-    if (!isFourBits || scheme.granularity != Granularity::Block || shape[1] % (2 * scheme.blockSize) != 0) return false;
+    if (!scheme.hasPackedIntegers()) return false;
+    const int64_t blocksInByte = 8 / scheme.weightBlocks().format->element.bits(); // of zero points
+    if (shape[1] % (blocksInByte * scheme.blockSize) != 0) return false;
     const auto tie = m_tiedProducts.find(table);
     if (tie == m_tiedProducts.end()) return true;
     const Node& product = *tie->second;
@@ -113,6 +144,15 @@ void WeightWriter::rewriteTable(Node& gather, GraphBuilder& builder) {
     const auto tie = m_tiedProducts.find(gather.input(0));
     const bool packs = isPackable(gather.input(0), scheme);
     const bool shares = tie != m_tiedProducts.end() && m_plan.recipe.schemeFor(tie->second->name) == scheme;
+    const bool hasRowScales = scheme.weights == WeightFormat::Int8 && scheme.granularity == Granularity::Channel;
+    if (!shares && hasRowScales && scheme.form == Form::Runtime) {
+        const std::string name = gather.input(0);
+        finiteExtent(toFloat32(table), name, gather);
+        const BlockTensor rows = quantizeBlocks(toFloat32(table), scheme.weightBlocks());
+        gather = lookUpOfCodes(builder, gather, builder.constant(name + "_q", packedAs(rows.codes, DataType::Int8)),
+                               builder.constant(name + "_s", rows.scales), table.shape()[0]);
+        return table.evict();
+    }
     if (packs || !shares) {
         writeBlocks(gather, table, shares ? fittedTo(*tie->second) : nullptr, scheme, packs, builder);
         return table.evict();
@@ -120,12 +160,18 @@ void WeightWriter::rewriteTable(Node& gather, GraphBuilder& builder) {
 
     Node product = *tie->second;
     const bool isTransposed = *storedWeights(m_index, product.input(1)) != table;
+    const auto asTable = [&](const std::string& weights) {
+        return isTransposed ? builder.apply("Transpose", {weights}, gather.input(0), {{"perm", Shape{1, 0}}}) : weights;
+    };
     rewriteProduct(product, {}, builder);
+    if (!scheme.hasIntegerWeights()) return void(gather.inputs[0] = asTable(product.input(1)));
     // A runtime does not fold DequantizeLinear, and would decode the whole table for each look-up.
-    const std::string decoded =
-        scheme.hasIntegerWeights() ? builder.foldableDequantizer(product.input(1)) : product.input(1);
-    gather.inputs[0] =
-        isTransposed ? builder.apply("Transpose", {decoded}, gather.input(0), {{"perm", Shape{1, 0}}}) : decoded;
+    const Node dequantizer = builder.producerOf(product.input(1));
+    if (hasRowScales && isTransposed != (product.integer("transB", 0) != 0)) {
+        gather = lookUpOfCodes(builder, gather, asTable(dequantizer.input(0)), dequantizer.input(1), table.shape()[0]);
+    } else {
+        gather.inputs[0] = asTable(foldable(builder, dequantizer));
+    }
 }
 
 void WeightWriter::writeIntegers(Node& product, const Tensor& weights, const Scheme& scheme,
@@ -178,7 +224,7 @@ void WeightWriter::writeBlocks(Node& layer, const Tensor& weights, const FittedW
             throw;
         }
     };
-    BlockWriter writer(builder, layer.input(slot), quantized(), spec);
+    BlockWriter writer(builder, layer.input(slot), quantized(), scheme);
 
     const bool isPlainProduct = (layer.op == "MatMul" || layer.op == "Gemm") && weights.shape().size() == 2 &&
                                 layer.integer("transA", 0) == 0 && layer.attribute("beta", 1.0F) == 1 &&
@@ -191,11 +237,13 @@ void WeightWriter::writeBlocks(Node& layer, const Tensor& weights, const FittedW
         return;
     }
     Node packed = slot == 0 ? writer.packedLookUp(layer.input(1)) : writer.packedProduct(layer.input(0));
+    if (packed.op == "MatMulNBits" && scheme.activations == ActivationFormat::Dynamic) { // it rounds each block itself
+        packed.inputs[0] = m_index.producer(layer.outputs[0])->input(0);
+        packed.attributes["accuracy_level"] = int64_t{4};
+    }
     packed.name = layer.name;
-    packed.outputs = {layer.input(2).empty() ? layer.outputs[0] : builder.freshName(layer.outputs[0])};
-    if (!layer.input(2).empty())
-        builder.add(std::exchange(packed, {"Add", {packed.outputs[0], layer.input(2)}, layer.outputs}));
-    layer = std::move(packed);
+    packed.outputs = layer.outputs;
+    layer = builder.thenAdd(std::move(packed), layer.input(2));
 }
 
 } // namespace quantscope

@@ -46,6 +46,12 @@ private:
             }
             return writeFloatTwin(std::move(node), *quantized, builder);
         }
+        if (const std::optional<Rescaling> rescaling = rescalingOf(m_index, source)) { // a look-up of codes
+            m_skipped[rescaling->mul] = rescaling->cast->outputs[0];
+            node.inputs[0] =
+                builder.constant(node.input(0), decodeScaledTable(m_index, node.input(0), rescaling->weightScale));
+            return builder.add(std::move(node));
+        }
         if (isBlockLookUp(node))
             return builder.add({"Gather",
                                 {builder.constant(node.input(0), decodeBlocks(m_index, source)), node.input(1)},

@@ -4,6 +4,7 @@
 #include "core/kernels/blocks.h"
 #include "core/model/onnx_file.h"
 #include "core/model/rounding.h"
+#include "core/runtime/session.h"
 #include "tests/support/support.h"
 
 using namespace quantscope;
@@ -87,6 +88,43 @@ private slots:
                      1);
         }
         VERIFY_ABOVE(exportAndMeasure(study, {}).outputs[0].error.sqnrDb(), 28);
+    }
+
+    void weightsStayCodesInsideOnnxRuntime() {
+        Random random;
+        const Tensor table = random.normal({300, 64});
+        for (const bool isTied : {true, false}) {
+            const Model model = modelOf(
+                R"((int64[1, 6] input_ids) => (float[1, 6, 300] logits) {
+                [embed] e = Gather(table, input_ids) [up] a = MatMul(e, u) b = Add(a, bias) [down] c = MatMul(b, d)
+                t = Transpose(words) [head] logits = MatMul(c, t) })",
+                {{"table", table},
+                 {"words", isTied ? table : random.normal({300, 64})},
+                 {"u", random.normal({64, 80})},
+                 {"bias", random.normal({80})},
+                 {"d", random.normal({80, 64})}});
+            Study study(model, tokens());
+            for (Settings settings : {Settings(),
+                                      {{"activations", "dynamic"}},
+                                      {{"weights", "int4"}},
+                                      {{"weights", "int4"}, {"activations", "dynamic"}},
+                                      {{"block-size", "32"}, {"activations", "dynamic"}},
+                                      {{"weights", "uint8"}, {"block-size", "32"}, {"activations", "dynamic"}}}) {
+                settings["tune"] = "none";
+                Model file;
+                const Report report = exportAndMeasure(study, settings, &file);
+                VERIFY_NEAR(report.outputs[0].error.sqnrDb(), stockSqnr(model, file, tokens()), 0.05);
+                VERIFY_ABOVE(report.outputs[0].error.sqnrDb(), settings["weights"] == "int4" ? 15 : 32);
+                VERIFY_ABOVE(layerNamed(report, "embed").weights.sqnrDb(), 38);
+                VERIFY_ABOVE(Study(file, tokens()).analyse(file, nativeTarget()).outputs[0].error.sqnrDb(), 32);
+                const Model loaded = optimised(file, Optimisation::Fuse);
+                for (const auto& [name, tensor] : loaded.graph.constants)
+                    QVERIFY2(tensor.type() != DataType::Float32 || tensor.size() < 64 * 80, name.c_str());
+                for (const Node& node : loaded.graph.nodes)
+                    QVERIFY2(node.op != "DequantizeLinear" || !loaded.graph.constants.contains(node.input(0)),
+                             node.name.c_str());
+            }
+        }
     }
 
     void aLanguageModelsHeadKeepsEightBits() {
