@@ -71,7 +71,7 @@ private:
         addProbes(models[1].graph, quantizedProbes);
         std::vector<Session> sessions;
         mapReduce(
-            models.size(), [&](size_t i) { return Session(models[i], Optimisation::Quick); },
+            models.size(), [&](size_t i) { return Session(models[i], Optimisation::Quick, m_data.size()); },
             [&](size_t, Session session) { sessions.push_back(std::move(session)); });
         return sessions;
     }

@@ -58,13 +58,13 @@ void shareEqualConstants(Graph& graph) {
     removeUnused(graph);
 }
 
-std::map<std::string, Tensor> withholdWeights(Graph& graph, bool keepsCodes) {
+std::map<std::string, Tensor> withholdWeights(Graph& graph, bool keepsCodes, const ReaderTest& suits) {
     constexpr size_t leastBytes = 1 << 16;
     std::map<std::string, Tensor> withheld;
     const GraphIndex index(graph);
     for (const auto& [name, tensor] : graph.constants) {
         const auto isContent = [&, &weights = name](const Node* reader) {
-            return canDoWithout(index, *reader, weights, keepsCodes);
+            return (!suits || suits(*reader)) && canDoWithout(index, *reader, weights, keepsCodes);
         };
         if (tensor.byteSize() >= leastBytes && !index.isOutput(name) &&
             std::ranges::all_of(index.consumers(name), isContent))

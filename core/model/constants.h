@@ -7,9 +7,11 @@ namespace quantscope {
 /// Stores equal constants of the main graph once.
 void shareEqualConstants(Graph& graph);
 
+using ReaderTest = std::function<bool(const Node&)>;
+
 /// Takes out of the main graph the weights that no optimisation needs to read, and declares them as inputs. An
-/// optimiser then does not copy them, and with `keepsCodes` does not unpack them to float either. Returns what it took,
-/// in the order of those inputs.
-std::map<std::string, Tensor> withholdWeights(Graph& graph, bool keepsCodes);
+/// optimiser then does not copy them, and with `keepsCodes` does not unpack them to float either. `suits`, if given,
+/// must hold for all their readers. Returns what it took, in the order of those inputs.
+std::map<std::string, Tensor> withholdWeights(Graph& graph, bool keepsCodes, const ReaderTest& suits = {});
 
 } // namespace quantscope

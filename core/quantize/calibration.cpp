@@ -19,7 +19,7 @@ void observe(const Model& model, const std::vector<Probe>& probes, const Dataset
     progress.report("Calibrating", 0, data.size());
     Model probed = model;
     addProbes(probed.graph, probes);
-    const Session session(probed, Optimisation::Quick);
+    const Session session(probed, Optimisation::Quick, data.size());
     using Seen = std::vector<std::pair<Histogram, ChannelSummary>>;
     const Seen empty(probes.size(), {Histogram(Calibration::resolutionBits), {}});
     Seen totals = empty;

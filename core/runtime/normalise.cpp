@@ -6,7 +6,6 @@
 
 #include "core/base/parallel.h"
 #include "core/kernels/statistics.h"
-#include "core/model/constants.h"
 #include "core/model/graph_index.h"
 #include "core/model/onnx_file.h"
 #include "core/model/rewrites.h"
@@ -64,12 +63,9 @@ void checkUnchanged(const Model& original, const Model& normalised, std::span<co
     mapReduce(
         models.size(),
         [&](size_t i) {
-            // A session would copy and pack its weights, which one run does not repay.
-            std::vector<Tensor> inputs(sample.begin(), sample.end());
-            for (const auto& [name, weights] : withholdWeights(models[i].graph, true)) inputs.push_back(weights);
-            const Session session(models[i], Optimisation::None);
+            const Session session(models[i], Optimisation::None, 1);
             progress.checkpoint();
-            return session.run(inputs);
+            return session.run(sample);
         },
         [&](size_t, std::vector<Tensor> found) { outputs.push_back(std::move(found)); });
     const std::vector<Tensor>& before = outputs[0];

@@ -11,6 +11,7 @@
 #include "core/model/constants.h"
 #include "core/model/graph_index.h"
 #include "core/model/onnx_file.h"
+#include "core/model/operators.h"
 #include "core/runtime/stand_ins.h"
 
 namespace quantscope {
@@ -225,22 +226,36 @@ struct Session::State {
     Path file;
     std::vector<Value> inputs;
     std::vector<Value> outputs;
+    std::map<std::string, Tensor> fedWeights;
     Ort::Session session;
 };
 
-Session::Session(const Model& model, Optimisation optimisation)
-    : m_state(new State{model.file, model.graph.inputs, model.graph.outputs, load(model, optionsFor(optimisation))}) {}
+Session::Session(const Model& model, Optimisation optimisation, size_t runs) {
+    constexpr size_t runsThatRepayPacking = 16;
+    const bool isBrief = runs < runsThatRepayPacking;
+    Model light = model;
+    std::map<std::string, Tensor> weights = withholdWeights(light.graph, true, [&](const Node& reader) {
+        if (optimisation == Optimisation::Stock) return false;
+        // Only an optimised Conv gains from constant weights, and then at once.
+        if (reader.op == "Conv") return isBrief && optimisation == Optimisation::None;
+        return reader.op == "Gather" || (isBrief && isProduct(reader.op));
+    });
+    m_state = std::make_shared<State>(State{model.file, light.graph.inputs, model.graph.outputs, std::move(weights),
+                                            load(light, optionsFor(optimisation))});
+}
 
 std::vector<Tensor> Session::run(std::span<const Tensor> inputs, const HostHandler& handler) const {
     Run run(handler);
     return inRuntime(m_state->file, "run", [&] {
         const Ort::MemoryInfo memory = Ort::MemoryInfo::CreateCpu(OrtDeviceAllocator, OrtMemTypeDefault);
         std::vector<Ort::Value> values;
-        for (const Tensor& input : inputs) {
+        const auto feed = [&](const Tensor& input) {
             values.push_back(Ort::Value::CreateTensor(memory, input.values<std::byte>().data(), input.byteSize(),
                                                       input.shape().data(), input.shape().size(),
                                                       static_cast<ONNXTensorElementDataType>(input.type())));
-        }
+        };
+        std::ranges::for_each(inputs, feed);
+        for (const auto& [name, weights] : m_state->fedWeights) feed(weights);
         try {
             values = m_state->session.Run(Ort::RunOptions(), namesOf(m_state->inputs).data(), values.data(),
                                           values.size(), namesOf(m_state->outputs).data(), m_state->outputs.size());

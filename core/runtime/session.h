@@ -42,7 +42,8 @@ enum class Optimisation : std::uint8_t {
 /// A loaded model. Any number of threads may run it at once. Failures throw an InputError that names its file.
 class Session {
 public:
-    Session(const Model& model, Optimisation optimisation);
+    /// A session copies and packs its weights. Told that few `runs` will come, it reads them where they lie instead.
+    Session(const Model& model, Optimisation optimisation, size_t runs = SIZE_MAX);
 
     /// Inputs and outputs are in the model's order. An output that is not a plain tensor comes back empty.
     std::vector<Tensor> run(std::span<const Tensor> inputs, const HostHandler& handler = {}) const;

@@ -37,7 +37,7 @@ Judge::Judge(const Model& reference, const Dataset& data, const Progress& progre
     }
 
     constexpr size_t mostBytes = 1 << 28;
-    const Session session(model, Optimisation::Quick);
+    const Session session(model, Optimisation::Quick, data.size());
     size_t bytes = 0;
     mapReduce(
         data.size(),
