@@ -30,7 +30,34 @@ bool canDoWithout(const GraphIndex& index, const Node& reader, const std::string
     return !folds && index.producer(reader.input(0), "DequantizeLinear") == nullptr;
 }
 
+void renameInputs(Graph& graph, const std::map<std::string, std::string>& renames) {
+    forEachGraph(graph, [&](Graph& scope) {
+        for (Node& node : scope.nodes) {
+            for (std::string& input : node.inputs) input = renames.contains(input) ? renames.at(input) : input;
+        }
+    });
+}
+
 } // namespace
+
+void freeRuntimeNames(Graph& graph) {
+    std::vector<std::pair<Graph*, std::string>> taken;
+    forEachGraph(graph, [&](Graph& scope) {
+        for (const auto& [name, tensor] : scope.constants) {
+            if (name.starts_with("gemm_input_shape") || name.starts_with("gemm_output_shape"))
+                taken.emplace_back(&scope, name);
+        }
+    });
+    if (taken.empty()) return;
+    NameSource names(graph);
+    std::map<std::string, std::string> renames;
+    for (const auto& [scope, name] : taken) {
+        auto constant = scope->constants.extract(name);
+        constant.key() = renames[name] = names.take("fused_" + name);
+        scope->constants.insert(std::move(constant));
+    }
+    renameInputs(graph, renames);
+}
 
 void shareEqualConstants(Graph& graph) {
     constexpr size_t keyBytes = 256;
@@ -50,11 +77,7 @@ void shareEqualConstants(Graph& graph) {
         });
         twin != end ? void(twins[constant.first] = twin->second->first) : void(kept.emplace(key, &constant));
     }
-    forEachGraph(graph, [&](Graph& scope) {
-        for (Node& node : scope.nodes) {
-            for (std::string& input : node.inputs) input = twins.contains(input) ? twins[input] : input;
-        }
-    });
+    renameInputs(graph, twins);
     removeUnused(graph);
 }
 

@@ -7,6 +7,10 @@ namespace quantscope {
 /// Stores equal constants of the main graph once.
 void shareEqualConstants(Graph& graph);
 
+/// When ONNX Runtime fuses a MatMul and an Add, it names new constants without a look at those that are there, so a
+/// model that it optimised once might not load again. This renames the constants that it could clash with.
+void freeRuntimeNames(Graph& graph);
+
 using ReaderTest = std::function<bool(const Node&)>;
 
 /// Takes out of the main graph the weights that no optimisation needs to read, and declares them as inputs. An

@@ -164,6 +164,7 @@ auto inRuntime(const Path& file, const char* action, const Work& work) {
 }
 
 Ort::Session load(Model model, Ort::SessionOptions options) {
+    freeRuntimeNames(model.graph);
     model.opsets[hostDomain] = 1;
     const Serialised serialised = serialise(model);
     std::vector<std::string> names;
@@ -297,6 +298,7 @@ Model optimised(const Model& model, Optimisation optimisation, bool keepSigned) 
     std::erase_if(result.graph.nodes, [](const Node& node) { return node.domain == hostDomain; });
     result.graph.constants.merge(weights);
     removeUnused(result.graph);
+    freeRuntimeNames(result.graph);
     // It declares every domain that it knows, and another runtime would refuse those.
     result.opsets = {{"", saved.opset()}};
     forEachNode(result.graph,

@@ -1,14 +1,15 @@
 #include "core/tune/smoothing.h"
 
 #include <algorithm>
-#include <numeric>
 #include <utility>
 
+#include "core/base/parallel.h"
 #include "core/kernels/blocks.h"
 #include "core/model/decode.h"
 #include "core/model/graph_builder.h"
 #include "core/model/tied_weights.h"
 #include "core/model/weights.h"
+#include "core/tune/smoothing_factors.h"
 
 namespace quantscope {
 namespace {
@@ -40,19 +41,6 @@ std::vector<Slot> constantsBehind(const GraphIndex& index, const std::string& te
     return slots;
 }
 
-std::vector<float> weightAmaxByPlace(const GraphIndex& index, std::span<const Node* const> products) {
-    std::vector<float> largest;
-    for (const Node* product : products) {
-        const Tensor& stored = *storedWeights(index, product->input(1));
-        const Tensor rows = WeightLayout(*product, product->op, stored.shape()).toRows(toFloat32(stored));
-        std::vector<float> amax(rows.shape()[1]);
-        columnAmax(rows.values<const float>(), rows.shape()[1], amax.data());
-        largest.resize(amax.size());
-        std::ranges::transform(amax, largest, largest.begin(), std::ranges::max);
-    }
-    return largest;
-}
-
 } // namespace
 
 SmoothedInputs smoothableInputs(const GraphIndex& index, std::span<const Node* const> tunable,
@@ -68,35 +56,25 @@ SmoothedInputs smoothableInputs(const GraphIndex& index, std::span<const Node* c
     return inputs;
 }
 
-ChannelFactors chooseSmoothing(const GraphIndex& index, const SmoothedInputs& inputs, const Placement& placement,
+ChannelFactors chooseSmoothing(const GraphIndex& index, const SmoothedInputs& inputs, const Recipe& recipe,
                                const Calibration& calibration) {
+    const std::vector<std::pair<std::string, std::vector<const Node*>>> listed(inputs.begin(), inputs.end());
     ChannelFactors chosen;
-    for (const auto& [name, products] : inputs) {
-        const ChannelSummary& seen = calibration.channels.at(name);
-        std::vector<float> factors = weightAmaxByPlace(index, products);
-        if (seen.extents.size() != factors.size()) continue;
-        const bool hasRange = placement.tensors.contains(name) || placement.rounded.contains(name);
-        // Too few values say little about a channel, so each is taken to be somewhat like the average.
-        std::vector<float> sizes;
-        for (size_t i = 0; i < factors.size(); ++i) {
-            sizes.push_back(hasRange
-                                ? std::max({-seen.extents[i].low, seen.extents[i].high, 0.0F})
-                                : static_cast<float>(std::sqrt(seen.squares[i] / static_cast<double>(seen.count))));
-        }
-        const float usualSize = std::reduce(sizes.begin(), sizes.end()) / static_cast<float>(sizes.size());
-        const float usualWeight = std::reduce(factors.begin(), factors.end()) / static_cast<float>(sizes.size());
-        if (!std::isnormal(usualSize) || !std::isnormal(usualWeight)) continue;
-        const float doubt = 0.05F + 32 / static_cast<float>(seen.count);
-        const float strength = hasRange ? 0.75F : 0.5F;
-        for (size_t i = 0; i < factors.size(); ++i)
-            factors[i] = std::pow(sizes[i] / usualSize + doubt, strength) /
-                         std::pow(factors[i] / usualWeight + 0.1F, 1 - strength);
-        const float largest = std::ranges::max(factors);
-        for (float& factor : factors) factor = storableFactor(factor / largest);
-        // A Mul costs time, and there is little to gain where the channels are nearly equal.
-        if (std::reduce(factors.begin(), factors.end()) > 0.6F * static_cast<float>(factors.size())) continue;
-        for (const Node* product : products) chosen[inputKey(product->name)] = factors;
-    }
+    mapReduce(
+        listed.size(),
+        [&](size_t i) {
+            const auto& [name, products] = listed[i];
+            std::vector<Tensor> weights;
+            for (const Node* product : products) {
+                const Tensor& stored = *storedWeights(index, product->input(1));
+                weights.push_back(WeightLayout(*product, product->op, stored.shape()).toRows(toFloat32(stored)));
+            }
+            return smoothingFactors(calibration.channels.at(name), weights, recipe.schemeFor(products[0]->name));
+        },
+        [&](size_t i, const std::vector<float>& factors) {
+            if (factors.empty()) return;
+            for (const Node* product : listed[i].second) chosen[inputKey(product->name)] = factors;
+        });
     return chosen;
 }
 

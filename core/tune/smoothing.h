@@ -16,7 +16,7 @@ SmoothedInputs smoothableInputs(const GraphIndex& index, std::span<const Node* c
                                 const Placement& placement);
 
 /// Factors under inputKey of each product. `calibration` must have channel summaries of those tensors.
-ChannelFactors chooseSmoothing(const GraphIndex& index, const SmoothedInputs& inputs, const Placement& placement,
+ChannelFactors chooseSmoothing(const GraphIndex& index, const SmoothedInputs& inputs, const Recipe& recipe,
                                const Calibration& calibration);
 
 /// The factors fold into a normalisation's scale and bias where only those products read it. Elsewhere a Mul applies

@@ -133,11 +133,10 @@ private:
     }
 
     std::optional<Choice> rescaled(Choice choice) {
-        const Placement placement(m_index, choice.recipe);
         const Calibration& plain = m_tuner.m_plain.fitting;
         ChannelFactors factors = chooseFactors(m_model, m_index, choice.recipe, plain);
         const bool equalises = !factors.empty();
-        factors.merge(chooseSmoothing(m_index, smoothable(choice.recipe), placement, plain));
+        factors.merge(chooseSmoothing(m_index, smoothable(choice.recipe), choice.recipe, plain));
         if (factors.empty()) return std::nullopt;
         choice.seen = &m_tuner.m_rescaled;
         if (factors != choice.seen->factors) *choice.seen = {factors};

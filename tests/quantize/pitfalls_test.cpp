@@ -33,6 +33,20 @@ private slots:
         QCOMPARE(file.graph.constants.at("w_s").size(), 2);
     }
 
+    // Its fusion of a MatMul and an Add names constants so, whether or not the names are taken.
+    void aModelThatOnnxRuntimeOptimisedLoadsAgain() {
+        const Model model = modelOf(
+            "(float[24, 8] x) => (float[] y) { r = Reshape(x, gemm_input_shape) a = MatMul(r, w) y = Add(a, b) }",
+            {{"gemm_input_shape", integers(DataType::Int64, {3}, {2, 6, 16})},
+             {"w", m_random.normal({16, 8})},
+             {"b", m_random.normal({8})}});
+        Study study(model, randomData(model, 8));
+        const Candidate candidate = study.quantize({}, nativeTarget());
+        VERIFY_ABOVE(study.analyse(candidate, nativeTarget()).outputs[0].error.sqnrDb(), 30);
+        for (const char* name : {"gemm_input_shape", "gemm_output_shape"})
+            QVERIFY2(!candidate.model.graph.constants.contains(name), name);
+    }
+
     void aReluSurvivesEveryKindOfQuantizer() {
         const Model model = modelOf("(float[8, 32] x) => (float[] y) { a = MatMul(x, u) r = Relu(a) y = MatMul(r, w) }",
                                     {{"u", m_random.normal({32, 32})}, {"w", m_random.normal({32, 8})}});

@@ -181,6 +181,25 @@ private slots:
         VERIFY_ABOVE(layerNamed(report, "product").weights.sqnrDb(), 25);
     }
 
+    // With an outlier of 100 and weights all alike, moving all of it into the weights gains nothing, and half gains
+    // most.
+    void smoothingSharesAnOutlierBetweenInputAndWeights() {
+        Random random;
+        const Tensor gains = random.normal({256}, 0.1F, 1);
+        gains.values<float>()[5] = 100;
+        const Model model = modelOf("(float[N, T, 256] x) => (float[] y) { h = Mul(x, g) [product] y = MatMul(h, w) }",
+                                    {{"g", gains}, {"w", random.normal({256, 64})}});
+        std::vector<Sample> samples(32);
+        for (Sample& sample : samples) sample = {random.normal({1, 20, 256})};
+        for (const char* activations : {"uint8", "dynamic"}) {
+            const Candidate candidate =
+                Study(model, datasetOf(samples)).quantize({{{"activations", activations}}}, nativeTarget());
+            const std::vector<float> factors = recordedFactors(candidate.model).at(inputKey("product"));
+            VERIFY_NEAR(std::log10(factors[5] / factors[0]), 1, 0.5);
+            VERIFY_ABOVE(std::ranges::find(candidate.tuning, "activation-aware scaling", &TuningStep::name)->gainDb, 8);
+        }
+    }
+
     void noCodesAreSpentWhereTheActivationIsFlat() {
         const auto with = [](const std::string& activation) {
             Random random;
