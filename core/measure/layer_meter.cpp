@@ -323,7 +323,11 @@ Tensor LayerMeter::runAlone(std::span<const Tensor> inputs, const RunMode& mode)
     for (size_t i = 0; i < inputs.size(); ++i) {
         const Tap& tap = m_twin->inputs[i];
         if (std::ranges::count(std::span(m_twin->inputs).first(i), tap.tensor, &Tap::tensor) > 0) continue;
-        fed.push_back(tap.format ? Tensor(typeOf(tap), inputs[i].shape()) : inputs[i]);
+        // ONNX Runtime makes a Gemm of some products only once they are quantized, and flattens their input for it.
+        Shape shape = inputs[i].shape();
+        if (m_twin->op == "Gemm" && m_layer->op == "MatMul" && i == 0 && !shape.empty())
+            shape = {elementCount(std::span(shape).first(shape.size() - 1)), shape.back()};
+        fed.push_back(tap.format ? Tensor(typeOf(tap), shape) : inputs[i].reshaped(shape));
         if (tap.format) quantize(inputs[i].values<const float>(), *tap.format, fed.back().values<uint8_t>().data());
     }
     try {

@@ -39,12 +39,7 @@ public:
             node.inputs[0] = shieldedFromFusion(builder, node.input(0));
         }
         if (isProduct) m_weights.rewriteProduct(node, {}, builder);
-        // ONNX Runtime runs a Gemm in integers only if its bias is integers too, which takes a fixed input scale.
-        if (isProduct && node.op == "Gemm" && scheme.activations == ActivationFormat::Dynamic &&
-            scheme.hasIntegerWeights() && node.attribute("beta", 1.0F) == 1) {
-            node.inputs.resize(2);
-            node = builder.thenAdd(std::move(node), original.input(2));
-        }
+        keepBiasApart(original, node, builder);
         if (isEmbedding(m_index, original)) m_weights.rewriteTable(node, builder);
         builder.add(std::move(node));
     }
@@ -56,6 +51,29 @@ private:
         std::map<std::string, std::pair<std::string, std::string>> parameters;
         std::vector<std::tuple<std::string, Scheme, ReducedAxis, std::string>> rounded;
     };
+
+    [[nodiscard]] bool hasIntegerKernel(const Node& product) const {
+        const Scheme scheme = m_plan.recipe.schemeFor(product.name);
+        return m_plan.placement.integerNodes.contains(&product) ||
+               (isQuantizableProduct(m_index, product) && scheme.hasIntegerWeights() &&
+                scheme.activations == ActivationFormat::Dynamic);
+    }
+
+    /// ONNX Runtime computes a Gemm with a float bias in float, and decodes its weights for each run. So such a bias is
+    /// an Add. After a MatMul of a stack, it has the shape of a row, or ONNX Runtime would make a Gemm of the two.
+    void keepBiasApart(const Node& original, Node& node, GraphBuilder& builder) const {
+        if (original.op == "Gemm" && original.attribute("beta", 1.0F) == 1 && hasIntegerKernel(original)) {
+            node.inputs.resize(2);
+            node = builder.thenAdd(std::move(node), original.input(2));
+        }
+        if (original.op != "Add") return;
+        const size_t slot = m_index.constant(original.input(0)) != nullptr ? 0 : 1;
+        const Tensor* bias = m_index.constant(original.input(slot));
+        const Node* product = m_index.producer(original.input(1 - slot), "MatMul");
+        if (bias != nullptr && bias->shape().size() == 1 && product != nullptr && hasIntegerKernel(*product) &&
+            m_index.shapeOf(product->outputs[0]).value_or(Shape()).size() > 2)
+            node.inputs[slot] = builder.constant(original.input(slot), bias->reshaped({1, bias->shape()[0]}));
+    }
 
     void roundOperands(Node& product, const Scheme& scheme, GraphBuilder& builder) {
         auto& rounded = m_scopes[&m_index.ownerOf(*m_index.producer(product.outputs[0]))].rounded;

@@ -125,6 +125,27 @@ private slots:
         }
     }
 
+    // ONNX Runtime leaves these MatMuls for its attention fusion, and would make Gemms of them in the quantized model.
+    void attentionProjectionsAreMeasuredAndRunInIntegers() {
+        Random random;
+        Arrays constants{{"g", random.normal({16}, 0.1F, 1)}, {"b", random.normal({16}, 0.1F)}};
+        for (const char* name : {"wq", "wk", "wv", "wo"}) constants[name] = random.normal({16, 16}, 0.25F);
+        const Model model = modelOf(R"((float[1, 6, 16] x) => (float[1, 6, 16] y) { h = LayerNormalization(x, g, b)
+            [query] q0 = MatMul(h, wq) q = Add(q0, b) [key] k0 = MatMul(h, wk) k = Add(k0, b)
+            [value] v0 = MatMul(h, wv) v = Add(v0, b) t = Transpose <perm = [0, 2, 1]> (k) s = MatMul(q, t)
+            p = Softmax(s) m = MatMul(p, v) [out] o0 = MatMul(m, wo) o = Add(o0, b) y = Add(o, h) })",
+                                    constants, 17);
+        Study study(model, randomData(model, 8));
+        for (const char* activations : {"uint8", "dynamic", "float"}) {
+            const Report report =
+                study.analyse(study.quantize({{{"activations", activations}}}, nativeTarget()), nativeTarget());
+            for (const char* name : {"query", "key", "value", "out"}) {
+                VERIFY_NEAR(sqnrOf(layerNamed(report, name).activity.local).value_or(0), 45, 10);
+                QCOMPARE(layerNamed(report, name).runsInIntegers, activations != std::string("float"));
+            }
+        }
+    }
+
     void anUnfoldedBatchNormIsNotWeightError() {
         Random random;
         const Tensor codes = random.bytes(DataType::Int8, {16, 4});
