@@ -1,5 +1,5 @@
 # The kernels stand alone, without ONNX, so that benchmarks and other back ends can link just them.
-file(GLOB kernel_sources CONFIGURE_DEPENDS base/*.cpp conv/*.cpp formats/*.cpp gpu/*.cpp kernels/*.cpp)
+file(GLOB kernel_sources CONFIGURE_DEPENDS base/*.cpp conv/*.cpp cpu/*.cpp formats/*.cpp gpu/*.cpp kernels/*.cpp)
 add_library(quantscope_kernels STATIC ${kernel_sources})
 target_link_libraries(quantscope_kernels PUBLIC fmt::fmt hwy::hwy PRIVATE nlohmann_json::nlohmann_json TBB::tbb)
 

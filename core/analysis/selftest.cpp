@@ -8,6 +8,7 @@
 #include "core/base/text.h"
 #include "core/conv/reference.h"
 #include "core/conv/target.h"
+#include "core/cpu/cpu.h"
 #include "core/gpu/vulkan.h"
 #include "core/kernels/codes.h"
 #include "core/kernels/instruction_sets.h"

@@ -34,6 +34,4 @@ public:
     [[nodiscard]] virtual std::shared_ptr<const LoadedFilters> load(const Filters& filters, Pairing pairing) const = 0;
 };
 
-const Device& cpuDevice();
-
 } // namespace quantscope

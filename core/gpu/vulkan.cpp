@@ -6,6 +6,7 @@
 
 #include "core/base/error.h"
 #include "core/base/text.h"
+#include "core/cpu/cpu.h"
 #include "core/gpu/gpu.h"
 #include "core/gpu/slabs.h"
 #include "core/kernels/transpose.h"

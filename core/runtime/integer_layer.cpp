@@ -8,6 +8,7 @@
 #include <numeric>
 #include <utility>
 
+#include "core/cpu/cpu.h"
 #include "core/kernels/transpose.h"
 #include "core/model/weights.h"
 #include "core/runtime/geometry.h"

@@ -1,7 +1,7 @@
 #include "core/runtime/quantized_model.h"
 
 #include "core/base/parallel.h"
-#include "core/conv/pool.h"
+#include "core/cpu/pool.h"
 #include "core/model/rewrites.h"
 #include "core/model/runnable.h"
 #include "core/runtime/geometry.h"

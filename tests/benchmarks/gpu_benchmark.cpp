@@ -9,6 +9,7 @@
 #include <cmath>
 #include <random>
 
+#include "core/cpu/cpu.h"
 #include "core/gpu/vulkan.h"
 
 using namespace quantscope;

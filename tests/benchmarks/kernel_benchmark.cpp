@@ -9,9 +9,9 @@
 
 #include "core/base/parallel.h"
 #include "core/base/text.h"
-#include "core/conv/device.h"
-#include "core/conv/packed_filters.h"
 #include "core/conv/target.h"
+#include "core/cpu/cpu.h"
+#include "core/cpu/packed_filters.h"
 #include "core/kernels/transpose.h"
 #include "core/model/graph_builder.h"
 #include "core/model/weights.h"

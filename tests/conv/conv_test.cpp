@@ -1,5 +1,6 @@
 #include "core/base/parallel.h"
 #include "core/conv/reference.h"
+#include "core/cpu/cpu.h"
 #include "core/kernels/instruction_sets.h"
 #include "core/kernels/transpose.h"
 #include "core/runtime/geometry.h"

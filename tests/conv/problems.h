@@ -2,8 +2,8 @@
 
 // Seeded convolutions of every kind, for the tests of each device.
 
-#include "core/conv/device.h"
 #include "core/conv/reference.h"
+#include "core/cpu/cpu.h"
 #include "core/runtime/geometry.h"
 #include "tests/support/support.h"
 

@@ -6,9 +6,9 @@
 #include <QJsonObject>
 #include <numeric>
 
-#include "core/conv/device.h"
 #include "core/conv/reference.h"
 #include "core/conv/target.h"
+#include "core/cpu/cpu.h"
 #include "core/formats/affine.h"
 #include "core/gpu/vulkan.h"
 #include "core/kernels/blocks.h"

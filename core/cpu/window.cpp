@@ -1,4 +1,4 @@
-#include "core/conv/window.h"
+#include "core/cpu/window.h"
 
 #include <algorithm>
 #include <cstring>

@@ -4,7 +4,7 @@
 #include <span>
 
 #include "core/conv/device.h"
-#include "core/conv/packed_filters.h"
+#include "core/cpu/packed_filters.h"
 
 namespace quantscope {
 

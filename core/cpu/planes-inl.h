@@ -14,7 +14,7 @@
 
 #include "core/base/parallel.h"
 #include "core/base/tensor.h"
-#include "core/conv/window.h"
+#include "core/cpu/window.h"
 #include "core/kernels/vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();

@@ -3,15 +3,15 @@
 
 #include "core/base/parallel.h"
 #include "core/base/tensor.h"
-#include "core/conv/convolution.h"
-#include "core/conv/depthwise_layout.h"
+#include "core/cpu/convolution.h"
+#include "core/cpu/depthwise_layout.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "core/conv/depthwise.cpp"
+#define HWY_TARGET_INCLUDE "core/cpu/depthwise.cpp"
 #include <hwy/foreach_target.h>
 
-#include "core/conv/products-inl.h"
 #include "core/conv/requantize-inl.h"
+#include "core/cpu/products-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace quantscope::HWY_NAMESPACE {

@@ -1,13 +1,13 @@
 #include <atomic>
 
-#include "core/conv/convolution.h"
+#include "core/cpu/convolution.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "core/conv/dense.cpp"
+#define HWY_TARGET_INCLUDE "core/cpu/dense.cpp"
 #include <hwy/foreach_target.h>
 
-#include "core/conv/panel-inl.h"
 #include "core/conv/requantize-inl.h"
+#include "core/cpu/multiply-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace quantscope::HWY_NAMESPACE {

@@ -1,6 +1,9 @@
+#include "core/cpu/cpu.h"
+
+#include <algorithm>
 #include <mutex>
 
-#include "core/conv/convolution.h"
+#include "core/cpu/convolution.h"
 #include "core/kernels/transpose.h"
 
 namespace quantscope {
@@ -33,8 +36,11 @@ public:
 private:
     /// Most layers meet one size of input, so the last layout is kept.
     std::shared_ptr<const Convolution> convolutionFor(const std::vector<Axis>& axes, const OutputStage& stage) const {
+        // The depthwise kernel writes out its padding, so a window must not be far larger than the input.
+        const bool isCompact =
+            std::ranges::all_of(axes, [](const Axis& axis) { return axis.reach() <= axis.input + 256; });
         const bool isDepthwise =
-            !m_packed.depthwiseWeights.empty() && axes.back().stride <= 2 && stage.requantizer.has_value();
+            !m_packed.depthwiseWeights.empty() && axes.back().stride <= 2 && stage.requantizer && isCompact;
         const std::scoped_lock lock(m_mutex);
         if (m_last.axes != axes || m_last.isDepthwise != isDepthwise)
             m_last = {axes, isDepthwise, (isDepthwise ? depthwiseConvolution : denseConvolution)(m_packed, axes)};

@@ -1,4 +1,4 @@
-#include "core/conv/packed_filters.h"
+#include "core/cpu/packed_filters.h"
 
 #include <algorithm>
 #include <cstring>

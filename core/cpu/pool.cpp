@@ -1,10 +1,10 @@
-#include "core/conv/pool.h"
+#include "core/cpu/pool.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "core/conv/pool.cpp"
+#define HWY_TARGET_INCLUDE "core/cpu/pool.cpp"
 #include <hwy/foreach_target.h>
 
-#include "core/conv/planes-inl.h"
+#include "core/cpu/planes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace quantscope::HWY_NAMESPACE {

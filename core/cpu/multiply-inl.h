@@ -1,73 +1,23 @@
-// The steps of a dense integer convolution over one strip: pack, multiply, add the listed pairs.
-//
-// A panel holds the strip's inputs as [tile][place / 4][pixel][place % 4]: each 32-bit lane is one output pixel,
-// and carries four inputs that meet four broadcast weights.
+// Multiplies a panel by a block of filters, and adds the block's listed pairs.
 
 // Highway compiles this file once for each instruction set, so its guard must toggle.
-#if defined(QUANTSCOPE_PANEL_INL_H) == defined(HWY_TARGET_TOGGLE)
-#ifdef QUANTSCOPE_PANEL_INL_H
-#undef QUANTSCOPE_PANEL_INL_H
+#if defined(QUANTSCOPE_MULTIPLY_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef QUANTSCOPE_MULTIPLY_INL_H
+#undef QUANTSCOPE_MULTIPLY_INL_H
 #else
-#define QUANTSCOPE_PANEL_INL_H
+#define QUANTSCOPE_MULTIPLY_INL_H
 #endif
 
 #include <utility>
 
-#include "core/conv/packed_filters.h"
-#include "core/conv/planes-inl.h"
-#include "core/conv/products-inl.h"
+#include "core/cpu/panel-inl.h"
+#include "core/cpu/products-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace quantscope::HWY_NAMESPACE {
 
 /// How many sums stay in registers, leaving room for the operands.
 inline constexpr int64_t sumRegisters = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3 ? 8 : 16;
-
-/// A run of output pixels, and the means to read each tap's inputs for it.
-struct Strip {
-    std::span<const uint8_t> memory;
-    int64_t start;        ///< where the group's first channel has the strip's first pixel
-    int64_t pixels;       ///< that count
-    int64_t length;       ///< `pixels`, rounded up to whole tiles
-    const uint8_t* masks; ///< `length` bytes for each tap, or null
-    uint8_t padding;
-};
-
-/// After a Relu, padding is code 0, and masking takes one instruction.
-enum class Masking : std::uint8_t { None, Zeros, Padding };
-
-template <Masking Mode>
-void packMasked(const Strip& strip, const PackedFilters& filters, const int64_t* offsets, uint8_t* HWY_RESTRICT panel) {
-    const Strip in = strip; // a copy, which the stores below cannot alias
-    const int64_t places = std::ssize(filters.sources);
-    const PackedFilters::Source* sources = filters.sources.data();
-    const Bytes padding = hn::Set(bytes, in.padding);
-    std::array<std::array<uint8_t, longestStrip>, 4> spare; // NOLINT(*-member-init): junk is masked or dropped
-    for (int64_t place = 0; place < places; place += 4) {
-        std::array<const uint8_t*, 4> values{};
-        std::array<int64_t, 4> masks{};
-        HWY_UNROLL(4)
-        for (int64_t i = 0; i < 4; ++i) {
-            values[i] = readable(in.memory, in.start + offsets[place + i], in.length, spare[i].data());
-            masks[i] = sources[place + i].tap * in.length;
-        }
-        for (int64_t pixel = 0; pixel < in.length; pixel += tile) {
-            const auto load = [&](size_t i) HWY_ATTR {
-                const Bytes loaded = hn::LoadU(bytes, values[i] + pixel);
-                if constexpr (Mode == Masking::None) return loaded;
-                const Bytes mask = hn::LoadU(bytes, in.masks + masks[i] + pixel);
-                return Mode == Masking::Zeros ? loaded & mask : hn::IfVecThenElse(mask, loaded, padding);
-            };
-            hn::StoreInterleaved4(load(0), load(1), load(2), load(3), bytes, panel + pixel * places + place * tile);
-        }
-    }
-}
-
-/// `offsets` gives, for each place in the summation order, where it reads relative to the strip's start.
-inline void packPanel(const Strip& strip, const PackedFilters& filters, const int64_t* offsets, uint8_t* panel) {
-    const auto masked = strip.padding == 0 ? packMasked<Masking::Zeros> : packMasked<Masking::Padding>;
-    (strip.masks == nullptr ? packMasked<Masking::None> : masked)(strip, filters, offsets, panel);
-}
 
 /// Calls `add(i, inputs, weights)` for one quad of places, where i counts the vectors of each row in turn.
 template <int64_t Vectors, int64_t Rows, class Add>
@@ -167,7 +117,8 @@ HWY_NOINLINE HWY_FLATTEN void multiplyPixel(const uint8_t* inputs, const PackedF
             }
             total += exactByteProducts ? exact : widened(tag, narrow);
         };
-        const auto [runs, rest] = std::pair(block.places / 4 / runQuads, block.places / 4 % runQuads);
+        const int64_t runs = block.places / 4 / runQuads;
+        const int64_t rest = block.places / 4 % runQuads;
         for (int64_t run = 0; run < runs; ++run) addRun(run, runQuads);
         if (rest > 0) addRun(runs, rest);
         hn::StoreU(total, tag, &totals[row]);

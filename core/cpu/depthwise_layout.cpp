@@ -1,4 +1,4 @@
-#include "core/conv/depthwise_layout.h"
+#include "core/cpu/depthwise_layout.h"
 
 #include <algorithm>
 #include <utility>
@@ -67,6 +67,44 @@ void takeTerms(std::span<int16_t> row, int64_t offset, bool pairsMayClamp, std::
     }
 }
 
+/// Of a plane, in rows or slices. Those that a stride skips lie in further planes of the same size.
+int64_t extentOf(const Axis& axis) {
+    return (covered(axis) + axis.stride - 1) / axis.stride;
+}
+
+/// Where rows lie, in bytes, along the axes that were added so far.
+struct RowPlaces {
+    std::vector<Row> inputs;         ///< from the input to the plane
+    std::vector<int64_t> outputs{0}; ///< where each row of outputs starts to read
+    std::vector<int64_t> tapRows{0}; ///< where each row of taps reads, from there
+    int64_t inputStep;               ///< along the next axis
+    int64_t step;
+    int64_t bytes;
+
+    void addOuter(const Axis& axis) {
+        const auto address = [&](int64_t at) { return at % axis.stride * bytes + at / axis.stride * step; };
+        const auto repeated = [&](const std::vector<int64_t>& inner, int64_t count, int64_t distance) {
+            std::vector<int64_t> all;
+            for (int64_t i = 0; i < count; ++i) {
+                for (const int64_t place : inner) all.push_back(place + address(i * distance));
+            }
+            return all;
+        };
+        const int64_t phases = std::min(axis.stride, axis.reach());
+        const std::vector<Row> inner = std::exchange(inputs, {});
+        for (int64_t i = 0; i < coveredInputs(axis); ++i) {
+            if ((i + axis.padBefore) % axis.stride >= phases) continue;
+            for (const auto [from, to] : inner)
+                inputs.push_back({from + i * inputStep, to + address(i + axis.padBefore)});
+        }
+        outputs = repeated(outputs, axis.output(), axis.stride);
+        tapRows = repeated(tapRows, axis.kernel, axis.dilation);
+        inputStep *= axis.input;
+        step *= extentOf(axis);
+        bytes *= phases;
+    }
+};
+
 } // namespace
 
 DepthwiseLayout::DepthwiseLayout(std::span<const Axis> axes, std::span<const int16_t> weights, bool pairsMayClamp) {
@@ -74,46 +112,22 @@ DepthwiseLayout::DepthwiseLayout(std::span<const Axis> axes, std::span<const int
     const Axis& last = axes.back();
     const int64_t rowBytes = std::max(last.padBefore + coveredInputs(last), covered(last) - last.padBefore);
     const int64_t pitch = std::max((rowBytes + last.stride - 1) / last.stride, last.output()) * last.stride;
-    const auto extentOf = [](const Axis& axis) { return (covered(axis) + axis.stride - 1) / axis.stride; };
     const std::span<const Axis> outerAxes = axes.first(axes.size() - 1);
-    planeBytes = pitch;
-    for (const Axis& axis : outerAxes) planeBytes *= extentOf(axis);
+    RowPlaces places{.inputs = {{0, last.padBefore}}, .inputStep = last.input, .step = pitch, .bytes = pitch};
+    for (const Axis& axis : outerAxes) places.bytes *= extentOf(axis);
+    for (auto axis = outerAxes.rbegin(); axis != outerAxes.rend(); ++axis) places.addOuter(*axis);
 
-    std::vector<Row> inputRows{{0, last.padBefore}};
-    std::vector<Row> outputRows{{0, 0}};
-    std::vector<int64_t> rowOffsets{0};
-    int64_t step = pitch;
-    int64_t inputStep = last.input;
-    for (auto axis = outerAxes.rbegin(); axis != outerAxes.rend(); ++axis) {
-        const auto address = [&](int64_t at) { return at % axis->stride * planeBytes + at / axis->stride * step; };
-        const int64_t phases = std::min(axis->stride, axis->reach());
-        const std::vector<Row> innerInputs = std::exchange(inputRows, {});
-        for (int64_t i = 0; i < coveredInputs(*axis); ++i) {
-            if ((i + axis->padBefore) % axis->stride >= phases) continue;
-            for (const auto [from, to] : innerInputs)
-                inputRows.push_back({from + i * inputStep, to + address(i + axis->padBefore)});
-        }
-        const std::vector<Row> innerOutputs = std::exchange(outputRows, {});
-        for (int64_t i = 0; i < axis->output(); ++i) {
-            for (const Row& row : innerOutputs)
-                outputRows.push_back({row.from + i * step / last.stride, std::ssize(outputRows) * last.output()});
-        }
-        const std::vector<int64_t> innerOffsets = std::exchange(rowOffsets, {});
-        for (int64_t tap = 0; tap < axis->kernel; ++tap) {
-            for (const int64_t offset : innerOffsets) rowOffsets.push_back(offset + address(tap * axis->dilation));
-        }
-        step *= extentOf(*axis);
-        inputStep *= axis->input;
-        planeBytes *= phases;
-    }
-    intoPlane = inRuns(inputRows, coveredInputs(last));
+    std::vector<Row> outputRows;
+    for (const int64_t place : places.outputs)
+        outputRows.push_back({place / last.stride, std::ssize(outputRows) * last.output()});
+    intoPlane = inRuns(places.inputs, coveredInputs(last));
     outOfPlane = inRuns(outputRows, last.output());
-    planeBytes += last.padBefore;
+    planeBytes = places.bytes + last.padBefore;
     outputs = outputRows.back().from + last.output();
 
     std::vector<int16_t> row(last.reach());
     for (auto weight = weights.begin(); weight != weights.end(); firstTerms.push_back(terms.size())) {
-        for (const int64_t offset : rowOffsets) {
+        for (const int64_t offset : places.tapRows) {
             for (int64_t tap = 0; tap < last.kernel; ++tap) row[tap * last.dilation] = *weight++;
             takeTerms(row, offset, pairsMayClamp, terms);
         }

@@ -1,0 +1,69 @@
+// Packs the inputs of one strip of a dense convolution.
+//
+// A panel holds the strip's inputs as [tile][place / 4][pixel][place % 4]: each 32-bit lane is one output pixel,
+// and carries four inputs that meet four broadcast weights.
+
+// Highway compiles this file once for each instruction set, so its guard must toggle.
+#if defined(QUANTSCOPE_PANEL_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef QUANTSCOPE_PANEL_INL_H
+#undef QUANTSCOPE_PANEL_INL_H
+#else
+#define QUANTSCOPE_PANEL_INL_H
+#endif
+
+#include "core/cpu/packed_filters.h"
+#include "core/cpu/planes-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace quantscope::HWY_NAMESPACE {
+
+/// A run of output pixels, and the means to read each tap's inputs for it.
+struct Strip {
+    std::span<const uint8_t> memory;
+    int64_t start;        ///< where the group's first channel has the strip's first pixel
+    int64_t pixels;       ///< that count
+    int64_t length;       ///< `pixels`, rounded up to whole tiles
+    const uint8_t* masks; ///< `length` bytes for each tap, or null
+    uint8_t padding;
+};
+
+/// After a Relu, padding is code 0, and masking takes one instruction.
+enum class Masking : std::uint8_t { None, Zeros, Padding };
+
+template <Masking Mode>
+void packMasked(const Strip& strip, const PackedFilters& filters, const int64_t* offsets, uint8_t* HWY_RESTRICT panel) {
+    const Strip in = strip; // a copy, which the stores below cannot alias
+    const int64_t places = std::ssize(filters.sources);
+    const PackedFilters::Source* sources = filters.sources.data();
+    const Bytes padding = hn::Set(bytes, in.padding);
+    std::array<std::array<uint8_t, longestStrip>, 4> spare; // NOLINT(*-member-init): junk is masked or dropped
+    for (int64_t place = 0; place < places; place += 4) {
+        std::array<const uint8_t*, 4> values{};
+        std::array<int64_t, 4> masks{};
+        HWY_UNROLL(4)
+        for (int64_t i = 0; i < 4; ++i) {
+            values[i] = readable(in.memory, in.start + offsets[place + i], in.length, spare[i].data());
+            masks[i] = sources[place + i].tap * in.length;
+        }
+        for (int64_t pixel = 0; pixel < in.length; pixel += tile) {
+            const auto load = [&](size_t i) HWY_ATTR {
+                const Bytes loaded = hn::LoadU(bytes, values[i] + pixel);
+                if constexpr (Mode == Masking::None) return loaded;
+                const Bytes mask = hn::LoadU(bytes, in.masks + masks[i] + pixel);
+                return Mode == Masking::Zeros ? loaded & mask : hn::IfVecThenElse(mask, loaded, padding);
+            };
+            hn::StoreInterleaved4(load(0), load(1), load(2), load(3), bytes, panel + pixel * places + place * tile);
+        }
+    }
+}
+
+/// `offsets` gives, for each place in the summation order, where it reads relative to the strip's start.
+inline void packPanel(const Strip& strip, const PackedFilters& filters, const int64_t* offsets, uint8_t* panel) {
+    const auto masked = strip.padding == 0 ? packMasked<Masking::Zeros> : packMasked<Masking::Padding>;
+    (strip.masks == nullptr ? packMasked<Masking::None> : masked)(strip, filters, offsets, panel);
+}
+
+} // namespace quantscope::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
