@@ -241,8 +241,9 @@ Session::Session(const Model& model, Optimisation optimisation, size_t runs) {
         if (reader.op == "Conv") return isBrief && optimisation == Optimisation::None;
         return reader.op == "Gather" || (isBrief && isProduct(reader.op));
     });
-    m_state = std::make_shared<State>(State{model.file, light.graph.inputs, model.graph.outputs, std::move(weights),
-                                            load(light, optionsFor(optimisation))});
+    std::vector<Value> inputs = light.graph.inputs;
+    m_state = std::make_shared<State>(State{model.file, std::move(inputs), model.graph.outputs, std::move(weights),
+                                            load(std::move(light), optionsFor(optimisation))});
 }
 
 std::vector<Tensor> Session::run(std::span<const Tensor> inputs, const HostHandler& handler) const {
