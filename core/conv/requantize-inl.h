@@ -36,9 +36,9 @@ HWY_INLINE Ints scaledInFixedPoint(Ints sums, const Multiplier& multiplier) {
 }
 
 /// Chooses the instructions for a requantizer once, outside the loops that use them.
-class Scaling {
+class SumScaling {
 public:
-    explicit Scaling(const Requantizer& requantizer)
+    explicit SumScaling(const Requantizer& requantizer)
         : m_requantizer(requantizer), m_onlyShrinks(requantizer.onlyShrinks()) {}
 
     [[nodiscard]] const Multiplier& multiplierOf(int64_t channel) const {

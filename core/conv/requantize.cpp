@@ -15,7 +15,7 @@ namespace quantscope::HWY_NAMESPACE {
 
 void requantizeBatch(std::span<const int32_t> sums, const Requantizer& requantizer, int64_t channel, uint8_t* codes) {
     const int64_t whole = std::ssize(sums) / tile * tile;
-    const Scaling scaling(requantizer);
+    const SumScaling scaling(requantizer);
     scaling.storeRows(sums.data(), 0, whole, channel, 1, codes, 0);
     std::array<int32_t, tile> rest{};
     std::ranges::copy(sums.subspan(whole), rest.begin());

@@ -32,7 +32,7 @@ public:
     }
 
     void run(const Activations& input, const OutputStage& stage, Saturation saturation, void* output) const override {
-        Call call{input, std::optional<Scaling>(stage.requantizer), saturation, output,
+        Call call{input, std::optional<SumScaling>(stage.requantizer), saturation, output,
                   std::vector<int32_t>(m_shape.outChannels)};
         for (int64_t filter = 0; filter < m_shape.outChannels; ++filter) {
             call.starts[filter] = static_cast<int32_t>(stage.biasOf(filter) + m_filters.midpoints[filter] -
@@ -57,7 +57,7 @@ private:
 
     struct Call {
         const Activations& input;
-        std::optional<Scaling> scaling;
+        std::optional<SumScaling> scaling;
         Saturation saturation;
         void* output;
         std::vector<int32_t> starts; ///< for each filter: its bias, less the input zero point's share of the sum

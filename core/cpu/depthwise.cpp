@@ -121,7 +121,7 @@ private:
     void runChannels(const Activations& input, const OutputStage& stage, int64_t begin, int64_t end,
                      uint8_t* output) const {
         const Requantizer& requantizer = stage.requantizer.value(); // NOLINT(*-optional-access)
-        const Scaling scaling(requantizer);
+        const SumScaling scaling(requantizer);
         const int64_t together = std::clamp<int64_t>(cachedBytes / m_layout.planeBytes, 1, end - begin);
         const int64_t codeBytes = (m_layout.outputs + tile - 1) / tile * tile;
         const int64_t inputPixels = input.inputPixels();
@@ -152,7 +152,7 @@ private:
     /// Rounding is a long chain of steps, so each tile's overlaps the products of the next.
     template <int64_t Stride>
     HWY_FLATTEN void convolvePlanes(const uint8_t* plane, int64_t zero, const OutputStage& stage,
-                                    const Scaling& scaling, int64_t first, int64_t end,
+                                    const SumScaling& scaling, int64_t first, int64_t end,
                                     uint8_t* HWY_RESTRICT codes) const {
         const int64_t outputs = m_layout.outputs;
         scaling.with([&](const auto& toCodes) HWY_ATTR __attribute__((always_inline)) {

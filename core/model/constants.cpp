@@ -1,7 +1,6 @@
 #include "core/model/constants.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "core/model/decode.h"
 #include "core/model/operators.h"
@@ -71,10 +70,7 @@ void shareEqualConstants(Graph& graph) {
         const std::tuple key(tensor.type(), tensor.shape(),
                              std::string_view(bytes + (tensor.byteSize() - keyBytes) / 2, keyBytes));
         const auto [first, end] = kept.equal_range(key);
-        const auto twin = std::find_if(first, end, [&](const auto& other) {
-            return std::memcmp(other.second->second.template values<const char>().data(), bytes, tensor.byteSize()) ==
-                   0;
-        });
+        const auto twin = std::find_if(first, end, [&](const auto& other) { return other.second->second == tensor; });
         twin != end ? void(twins[constant.first] = twin->second->first) : void(kept.emplace(key, &constant));
     }
     renameInputs(graph, twins);

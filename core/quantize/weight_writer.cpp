@@ -147,8 +147,9 @@ void WeightWriter::rewriteTable(Node& gather, GraphBuilder& builder) {
     const bool hasRowScales = scheme.weights == WeightFormat::Int8 && scheme.granularity == Granularity::Channel;
     if (!shares && hasRowScales && scheme.form == Form::Runtime) {
         const std::string name = gather.input(0);
-        finiteExtent(toFloat32(table), name, gather);
-        const BlockTensor rows = quantizeBlocks(toFloat32(table), scheme.weightBlocks());
+        const Tensor values = toFloat32(table);
+        finiteExtent(values, name, gather);
+        const BlockTensor rows = quantizeBlocks(values, scheme.weightBlocks());
         gather = lookUpOfCodes(builder, gather, builder.constant(name + "_q", packedAs(rows.codes, DataType::Int8)),
                                builder.constant(name + "_s", rows.scales), table.shape()[0]);
         return table.evict();
