@@ -40,7 +40,12 @@ bool isDepthwise(const GraphIndex& index, const Node& node) {
 std::vector<const Node*> reachedByCodes(const GraphIndex& index, const Recipe& recipe,
                                         const std::set<const Node*>& products, std::set<std::string> reachable) {
     std::vector<const Node*> reached;
+    // A matrix product gives floats as quickly as codes, so arithmetic on codes repays its noise only after a Conv.
+    std::set<std::string> convolved;
     for (const Node* node : index.nodes()) {
+        const auto isConvolved = [&](const std::string& input) { return convolved.contains(input); };
+        const bool followsConv = node->op.starts_with("Conv") ||
+                                 (!products.contains(node) && std::ranges::any_of(dataInputs(*node), isConvolved));
         if (!products.contains(node)) {
             const auto isReachable = [&](const std::string& input) { return reachable.contains(input); };
             if (!(computes(*node) || movesValues(*node)) || !std::ranges::all_of(dataInputs(*node), isReachable))
@@ -49,8 +54,9 @@ std::vector<const Node*> reachedByCodes(const GraphIndex& index, const Recipe& r
             const bool isGate = node->op == "Sigmoid" || node->op == "Mul";
             if (!scheme.runsOnCodes() || (isGate && scheme.convResults == ConvResults::Float)) continue;
         }
-        reached.push_back(node);
+        if (followsConv || !computes(*node)) reached.push_back(node);
         const auto results = resultsOf(index, *node);
+        if (followsConv) convolved.insert(results.begin(), results.end());
         reachable.insert(results.begin(), results.end());
     }
     return reached;

@@ -128,6 +128,19 @@ private slots:
         VERIFY_ABOVE(Trial(model).sqnr, 35);
     }
 
+    void aGateIsOnCodesOnlyAfterAConv() {
+        for (const std::string op : {"MatMul", "Conv"}) {
+            const Shape shape = op == "Conv" ? Shape{8, 8, 1, 1} : Shape{8, 8};
+            const Trial trial(
+                modelOf("(float[1, 8, 4, 8] x) => (float[] y) { a = " + op + "(x, u) b = " + op +
+                            "(x, v) s = Sigmoid(a) g = Mul(a, s) h = Mul(g, b) y = " + op + "(h, w) }",
+                        {{"u", m_random.normal(shape)}, {"v", m_random.normal(shape)}, {"w", m_random.normal(shape)}}),
+                {{{"tune", "none"}}});
+            QCOMPARE(countOf(trial.fused, "QLinearMul"), op == "Conv" ? 2 : 0);
+            QCOMPARE(trial.report.integerShare(), 1.0);
+        }
+    }
+
     void masksStayOutOfEveryRange() {
         for (const float hidden : {-1e4F, std::numeric_limits<float>::lowest(), -HUGE_VALF}) {
             const Model model = modelOf(
