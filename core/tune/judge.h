@@ -19,7 +19,7 @@ public:
 private:
     [[nodiscard]] double meanQuality(std::span<const OutputComparison> outputs) const;
 
-    std::vector<size_t> m_logits; ///< for each output, where the input of its Softmax is among them; past them for none
+    std::vector<size_t> m_logits; ///< see Evidence
     std::vector<Sample> m_samples;
     std::vector<std::vector<Tensor>> m_expected;
 };

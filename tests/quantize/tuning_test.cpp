@@ -235,6 +235,21 @@ private slots:
         VERIFY_ABOVE(layerNamed(report, "last").activity.local.sqnrDb(), 25);
     }
 
+    void picksAreJudgedByTheirScores() {
+        const auto stepsWith = [](const char* output, const std::string& tail) {
+            Random random;
+            const Model model =
+                modelOf(std::string("(float[1, 8, 4] x) => (") + output + " y) { s = MatMul(x, w) " + tail + " }",
+                        {{"w", random.normal({4, 4})}, {"two", integers(DataType::Int64, {1}, {2})}});
+            return describe(reportOn(model, {}).tuning);
+        };
+        const std::string plain = stepsWith("float[]", "y = Identity(s)");
+        QCOMPARE(stepsWith("int64[]", "y = ArgMax(s)"), plain);
+        QCOMPARE(stepsWith("float[]", "v, i = TopK(s, two) y = GatherElements <axis = 2> (s, i)"), plain);
+        QVERIFY(stepsWith("float[]", "v, i = TopK(s, two) t = Transpose <perm = [0, 2, 1]> (v) y = MatMul(v, t)") !=
+                plain);
+    }
+
     void theResultDoesNotDependOnThreads() {
         std::set<std::string> files;
         for (const int threads : {1, 2, 7}) {
