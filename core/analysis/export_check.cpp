@@ -82,9 +82,9 @@ void checkOnProbe(const Model& model, const GraphIndex& index, const Layer& laye
     }
     part.graph.inputs = inputs;
     part.graph.outputs = {{layer.node->outputs[0], DataType::Float32}};
-    const std::optional<Rescaling> rescaling = rescalingOf(index, *layer.node);
+    const std::optional<CodedTable> table = codedTableOf(index, *layer.node);
     const Model asStored =
-        rescaling ? extract(model, index, inputs, {rescaling->mul->outputs[0]}).value_or(part) : part;
+        table ? extract(model, index, inputs, {table->nodes.back()->outputs[0]}).value_or(part) : part;
     const Tensor found = Session(asStored, Optimisation::Stock).run({&probe, 1})[0];
 
     Node plain = part.graph.nodes.back();

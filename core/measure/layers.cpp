@@ -38,10 +38,11 @@ private:
                           : isBlockLookUp(node)  ? "Gather"
                                                  : node.op,
                     .parents = {parents.begin(), parents.end()}};
+        if (!isProduct(layer.op) && !isLookUp(node) && followsFromShapes(node))
+            return m_fromShapes.insert(node.outputs.begin(), node.outputs.end());
         const DataType type = m_index.typeOf(node.outputs[0]);
-        if (node.name.starts_with(helperPrefix) || !(isLayerOp(layer.op) || isLookUp(node)) ||
-            !(quantized || rescalingOf(m_index, node) || type == DataType::Float32 || type == DataType::Undefined)) {
-            if (node.op == "Shape") return;
+        const bool isReal = quantized || type == DataType::Float32 || type == DataType::Undefined;
+        if (node.name.starts_with(helperPrefix) || !((isLayerOp(layer.op) && isReal) || isLookUp(node))) {
             for (const std::string& output : node.outputs) m_upstream[output] = layer.parents;
             return;
         }
@@ -64,11 +65,19 @@ private:
 
     /// An embedding, whose table may be decoded by other nodes.
     [[nodiscard]] bool isLookUp(const Node& node) const {
-        if (isBlockLookUp(node)) return true;
-        if (node.op != "Gather" || node.integer("axis", 0) != 0 || !m_index.isFixed(node.input(0))) return false;
-        if (rescalingOf(m_index, node)) return true;
-        const Node* decoder = m_index.producer(node.input(0));
-        return isEmbedding(m_index, node) || (decoder != nullptr && decoder->op != "Cast");
+        if (codedTableOf(m_index, node) || isEmbedding(m_index, node)) return true;
+        const Node* decoder = m_index.isFixed(node.input(0)) ? m_index.producer(node.input(0)) : nullptr;
+        const DataType type = m_index.typeOf(node.outputs[0]);
+        return node.op == "Gather" && node.integer("axis", 0) == 0 && decoder != nullptr && decoder->op != "Cast" &&
+               (type == DataType::Float32 || type == DataType::Undefined);
+    }
+
+    /// Types alone cannot tell arithmetic on shapes from layers, since a fused graph declares none.
+    [[nodiscard]] bool followsFromShapes(const Node& node) const {
+        const auto isKnown = [&](const std::string& input) {
+            return input.empty() || m_index.isFixed(input) || m_fromShapes.contains(input);
+        };
+        return node.op == "Shape" || (node.bodies.empty() && std::ranges::all_of(node.inputs, isKnown));
     }
 
     /// Codes whose parameters we cannot read, such as dynamic ones, are watched before they are quantized.
@@ -121,8 +130,10 @@ private:
         const Node& start = *layer.node;
         const bool hasWeights = layer.hasWeights;
         const std::optional<Rescaling> rescaling = rescalingOf(m_index, start);
-        const Node* node = rescaling ? rescaling->mul : &start;
-        if (rescaling) m_absorbed.insert(rescaling->cast);
+        const std::optional<CodedTable> table = codedTableOf(m_index, start);
+        const Node* node = rescaling ? rescaling->mul : table ? table->nodes.back() : &start;
+        if (table) m_absorbed.insert(table->nodes.begin(), table->nodes.end());
+        if (rescaling) m_absorbed.insert({rescaling->bias, rescaling->cast});
         while (true) {
             m_absorbed.insert(node);
             if (node->op == "BatchNormalization") layer.batchNorm = node;
@@ -150,6 +161,7 @@ private:
     const GraphIndex& m_index;
     std::vector<Layer> m_layers;
     std::set<const Node*> m_absorbed;
+    std::set<std::string> m_fromShapes;
     std::unordered_map<std::string, std::vector<size_t>> m_upstream;
 };
 
@@ -170,15 +182,12 @@ std::vector<Layer> findLayers(const GraphIndex& index) {
 }
 
 LayerWeights readWeights(const Model& model, const GraphIndex& index, const Layer& layer) {
-    if (isBlockProduct(*layer.node) || isBlockLookUp(*layer.node)) {
-        const Tensor rows = decodeBlocks(index, *layer.node);
+    if (const std::optional<CodedTable> table = codedTableOf(index, *layer.node);
+        table || isBlockProduct(*layer.node)) {
+        const Tensor rows = table ? table->decode() : decodeBlocks(index, *layer.node);
         return {WeightLayout(*layer.node, layer.op, rows.shape()), rows};
     }
     const std::optional<Rescaling> rescaling = rescalingOf(index, *layer.node);
-    if (rescaling && layer.op == "Gather") {
-        const Tensor rows = decodeScaledTable(index, layer.node->input(0), rescaling->weightScale);
-        return {WeightLayout(*layer.node, layer.op, rows.shape()), rows};
-    }
     const std::optional<QuantizedNode> quantized = asQuantizedNode(*layer.node);
     const auto value = [&](const std::string& tensor) { return evaluate(model, index, tensor); };
     const Tensor stored = value(quantized ? quantized->operands[1].codes : layer.node->input(layer.weightSlot()));

@@ -99,11 +99,6 @@ const Node* matrixTranspose(const GraphIndex& index, const std::string& tensor) 
     return node != nullptr && node->attribute("perm", Shape()) == Shape{1, 0} ? node : nullptr;
 }
 
-std::pair<const Tensor*, bool> behindTranspose(const GraphIndex& index, const std::string& tensor) {
-    const Node* transpose = matrixTranspose(index, tensor);
-    return {index.constant(transpose != nullptr ? transpose->input(0) : tensor), transpose != nullptr};
-}
-
 } // namespace
 
 Tensor decodeConstant(const GraphIndex& index, const std::string& tensor) {
@@ -174,15 +169,35 @@ Tensor decodeBlocks(const GraphIndex& index, const Node& node) {
     return dequantizeBlocks({element, blockSize, codes, scales.reshaped({rows, blocks}), zeroPoints});
 }
 
-bool isScaledTable(const GraphIndex& index, const std::string& codes, const std::string& scales) {
-    const auto [stored, isTransposed] = behindTranspose(index, codes);
-    return stored != nullptr && stored->type() == DataType::Int8 && stored->shape().size() == 2 &&
-           decodeConstant(index, scales).shape() == Shape{stored->shape()[isTransposed ? 1 : 0], 1};
-}
+std::optional<CodedTable> codedTableOf(const GraphIndex& index, const Node& lookUp) {
+    if (isBlockLookUp(lookUp)) return CodedTable{{&lookUp}, [&] { return decodeBlocks(index, lookUp); }};
+    if (lookUp.op != "Gather" || lookUp.integer("axis", 0) != 0) return std::nullopt;
+    const Node* transpose = matrixTranspose(index, lookUp.input(0));
+    const Tensor* codes = index.constant((transpose != nullptr ? *transpose : lookUp).input(0));
+    const Node* next = index.soleConsumer(lookUp.outputs[0]);
+    if (codes == nullptr || !isByte(codes->type()) || codes->shape().size() != 2 || next == nullptr)
+        return std::nullopt;
 
-Tensor decodeScaledTable(const GraphIndex& index, const std::string& codes, const std::string& scales) {
-    const auto [stored, isTransposed] = behindTranspose(index, codes);
-    return dequantized(isTransposed ? transposed(*stored) : *stored, decodeConstant(index, scales), {}, 0);
+    const auto table = [&](std::vector<const Node*> nodes, const Tensor& scales, const Tensor& zeroPoint) {
+        const auto decode = [=] {
+            return dequantized(transpose != nullptr ? transposed(*codes) : *codes, scales, zeroPoint, 0);
+        };
+        return CodedTable{std::move(nodes), decode};
+    };
+    if (next->op == "DequantizeLinear") {
+        const Tensor scale = decodeConstant(index, next->input(1));
+        if (!scale || scale.size() != 1) return std::nullopt;
+        return table({&lookUp, next}, scale, decodeConstant(index, next->input(2)));
+    }
+    const Node* mul = next->op == "Cast" ? index.soleConsumer(next->outputs[0]) : nullptr;
+    const Node* rowScales = mul != nullptr && mul->op == "Mul"
+                                ? index.producer(mul->input(mul->input(0) == next->outputs[0] ? 1 : 0), "Gather")
+                                : nullptr;
+    if (rowScales == nullptr || rowScales->input(1) != lookUp.input(1) || rowScales->integer("axis", 0) != 0)
+        return std::nullopt;
+    const Tensor scales = decodeConstant(index, rowScales->input(0));
+    if (scales.shape() != Shape{codes->shape()[transpose != nullptr ? 1 : 0], 1}) return std::nullopt;
+    return table({&lookUp, next, mul}, scales, {});
 }
 
 const Tensor* storedWeights(const GraphIndex& index, const std::string& tensor) {

@@ -19,9 +19,12 @@ bool isBlockLookUp(const Node& node);
 /// The weights of a node of either kind, as float32 rows.
 Tensor decodeBlocks(const GraphIndex& index, const Node& node);
 
-/// Whether these are a matrix of int8 codes, perhaps behind a Transpose, and a column of scales for its rows.
-bool isScaledTable(const GraphIndex& index, const std::string& codes, const std::string& scales);
-Tensor decodeScaledTable(const GraphIndex& index, const std::string& codes, const std::string& scales);
+/// An embedding whose table is stored as codes: packed blocks, or bytes whose rows are decoded once they are looked up.
+struct CodedTable {
+    std::vector<const Node*> nodes; ///< from the look-up to the one that gives real rows
+    std::function<Tensor()> decode; ///< the whole table, as float32
+};
+std::optional<CodedTable> codedTableOf(const GraphIndex& index, const Node& lookUp);
 
 /// The float weights behind a name: the constant itself, or the half-precision one that a Cast widens. Null for others.
 const Tensor* storedWeights(const GraphIndex& index, const std::string& tensor);

@@ -117,17 +117,13 @@ std::optional<Affine> affineOf(const GraphIndex& index, const QuantizedOperand& 
 }
 
 std::optional<Rescaling> rescalingOf(const GraphIndex& index, const Node& node) {
-    const bool looksUp = node.op == "Gather" && node.integer("axis", 0) == 0 && index.isFixed(node.input(0));
-    const Node* cast = looksUp || node.op.ends_with("Integer") ? index.soleConsumer(node.outputs[0]) : nullptr;
+    const Node* next = node.op.ends_with("Integer") ? index.soleConsumer(node.outputs[0]) : nullptr;
+    const Node* bias = next != nullptr && next->op == "Add" ? next : nullptr;
+    const Node* cast = bias != nullptr ? index.soleConsumer(bias->outputs[0]) : next;
     const Node* mul = cast != nullptr && cast->op == "Cast" ? index.soleConsumer(cast->outputs[0]) : nullptr;
     if (mul == nullptr || mul->op != "Mul") return std::nullopt;
-    const Node* scales =
-        index.producer(mul->input(mul->input(0) == cast->outputs[0] ? 1 : 0), looksUp ? "Gather" : "Mul");
-    if (!looksUp)
-        return Rescaling{cast, mul, scales == nullptr ? "" : scales->input(index.isFixed(scales->input(1)) ? 1 : 0)};
-    const bool scalesRows = scales != nullptr && scales->input(1) == node.input(1) && scales->integer("axis", 0) == 0 &&
-                            isScaledTable(index, node.input(0), scales->input(0));
-    return scalesRows ? std::optional(Rescaling{cast, mul, scales->input(0)}) : std::nullopt;
+    const Node* scales = index.producer(mul->input(mul->input(0) == cast->outputs[0] ? 1 : 0), "Mul");
+    return Rescaling{bias, cast, mul, scales == nullptr ? "" : scales->input(index.isFixed(scales->input(1)) ? 1 : 0)};
 }
 
 bool isQuantized(const Model& model) {

@@ -46,9 +46,9 @@ DataType codeTypeOf(const GraphIndex& index, const std::string& tensor);
 /// The format of an operand, if its parameters are single constants and its codes are integers of this width.
 std::optional<Affine> affineOf(const GraphIndex& index, const QuantizedOperand& operand, size_t bits = 8);
 
-/// How integers become real: a Cast, then a Mul. That is by the product of the scales after a MatMulInteger or
-/// ConvInteger, and by each row's scale after a Gather of int8 codes.
+/// How the sums of a MatMulInteger or ConvInteger become real: a Cast, then a Mul by the product of the scales.
 struct Rescaling {
+    const Node* bias = nullptr; ///< an Add of integers before the Cast, if there is one
     const Node* cast = nullptr;
     const Node* mul = nullptr;
     std::string weightScale; ///< "" where the file holds only that product

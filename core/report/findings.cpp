@@ -137,16 +137,16 @@ Found unequalInputs(const Report& report, const LayerComparison& layer) {
 
 Found unequalChannels(const Report& report, const LayerComparison& layer) {
     const bool sharesScale = !report.recipe || report.recipe->schemeFor(layer.name).granularity == Granularity::Tensor;
+    const double leastDb = layer.runsInIntegers ? 28 : 17; // an embedding may have 4 bits, which give more than that
     if (const std::optional<double> sqnr = sqnrOf(layer.weights);
-        sqnr && *sqnr < 28 && layer.runsInIntegers && sharesScale) {
-        return Finding{
-            "unequal-channels",
-            Severity::Warning,
-            layer.name,
-            fmt::format("Its 8-bit weights have only {:.1f} dB, as when unequal channels share one scale.", *sqnr),
-            "Give each channel its own scale.",
-            LayerRule{layer.name, {{"granularity", "channel"}}},
-            28 - *sqnr};
+        sqnr && *sqnr < leastDb && (layer.runsInIntegers || layer.op == "Gather") && sharesScale) {
+        return Finding{"unequal-channels",
+                       Severity::Warning,
+                       layer.name,
+                       fmt::format("Its weights have only {:.1f} dB, as when unequal channels share one scale.", *sqnr),
+                       "Give each channel its own scale.",
+                       LayerRule{layer.name, {{"granularity", "channel"}}},
+                       28 - *sqnr};
     }
     std::vector<float> amax = layer.activity.channelAmax;
     std::erase(amax, 0.0F);

@@ -38,26 +38,19 @@ private:
     void write(const Node& source, Node node, GraphBuilder& builder) {
         if (std::optional<QuantizedNode> quantized = asQuantizedNode(node)) {
             if (const std::optional<Rescaling> rescaling = rescalingOf(m_index, source)) {
-                if (rescaling->weightScale.empty())
+                if (rescaling->weightScale.empty() || rescaling->bias != nullptr)
                     throw std::runtime_error("'" + node.name +
-                                             "' has no weight scale; give its float twin with --against");
+                                             "' has scales that cannot be undone; give its float twin with --against");
                 quantized->operands[1].scale = rescaling->weightScale;
                 m_skipped[rescaling->mul] = rescaling->cast->outputs[0];
             }
             return writeFloatTwin(std::move(node), *quantized, builder);
         }
-        if (const std::optional<Rescaling> rescaling = rescalingOf(m_index, source)) { // a look-up of codes
-            m_skipped[rescaling->mul] = rescaling->cast->outputs[0];
-            node.inputs[0] =
-                builder.constant(node.input(0), decodeScaledTable(m_index, node.input(0), rescaling->weightScale));
-            return builder.add(std::move(node));
+        if (const std::optional<CodedTable> table = codedTableOf(m_index, source)) {
+            m_skipped[table->nodes.back()] = node.outputs[0];
+            const std::string rows = builder.constant(node.input(0), table->decode());
+            return builder.add({"Gather", {rows, node.input(1)}, node.outputs, {}, node.name});
         }
-        if (isBlockLookUp(node))
-            return builder.add({"Gather",
-                                {builder.constant(node.input(0), decodeBlocks(m_index, source)), node.input(1)},
-                                node.outputs,
-                                {},
-                                node.name});
         if (isBlockProduct(node)) {
             const std::string weights = builder.constant(node.input(1), transposed(decodeBlocks(m_index, source)));
             const std::string result = builder.freshName(node.outputs[0]);
@@ -142,7 +135,7 @@ private:
     GraphIndex m_index;
     NameSource m_names;
     std::set<std::string> m_real;
-    std::map<const Node*, std::string> m_skipped; ///< each Mul by scales, and the tensor that is now real without it
+    std::map<const Node*, std::string> m_skipped; ///< each node that scales, and the tensor that is now real without it
 };
 
 } // namespace

@@ -125,6 +125,49 @@ private slots:
         }
     }
 
+    void readsADynamicConvWithAnIntegerBias() {
+        Random random;
+        const Tensor codes = random.bytes(DataType::UInt8, {4, 2, 3});
+        const Tensor bias = random.normal({4}, 100);
+        const Model reference = modelOf("(float[1, 2, 9] x) => (float[] y) { y = Conv(x, w, b) }",
+                                        {{"w", floats(codes.shape(), codes.toVector<float>())}, {"b", bias}});
+        const Model dynamic = modelOf(R"((float[1, 2, 9] x) => (float[] y) { q, s, z = DynamicQuantizeLinear(x)
+            both = Mul(s, ws) steps = Div(b, both) whole = Cast <to = 6> (steps) a = ConvInteger(q, w, z)
+            c = Add(a, whole) f = Cast <to = 1> (c) y = Mul(f, both) })",
+                                      {{"w", codes}, {"ws", floats({1}, {1})}, {"b", bias.reshaped({4, 1})}});
+        const Dataset data = randomData(reference, 8);
+        const Report report = Study(reference, data).analyse(dynamic, nativeTarget());
+        VERIFY_NEAR(sqnrOf(report.layers.at(0).activity.local).value_or(0), stockSqnr(reference, dynamic, data), 0.01);
+        VERIFY_CONTAINS(failureOf([&] { Study(dynamic, data).reference(); }), "give its float twin");
+    }
+
+    // As ONNX Runtime's dynamic quantizer writes an embedding, before a product whose shapes are worked out at run
+    // time.
+    void readsATableWithOneScale() {
+        const Tensor table = Random().normal({64, 16});
+        table.values<float>()[0] = 120;
+        std::vector<int64_t> codes;
+        for (const float value : table.values<float>()) codes.push_back(std::lround(value) + 128);
+        const auto model = [](const std::string& lookUp, Arrays constants) {
+            constants["rest"] = integers(DataType::Int64, {2}, {2, 8});
+            return modelOf("(int64[N] i) => (float[] y) { " + lookUp +
+                               " n = Shape(i) s = Concat <axis = 0> (n, rest) h = Tanh(e) r = Reshape(h, s) "
+                               "t = Transpose <perm = [0, 2, 1]> (r) y = MatMul(r, t) }",
+                           constants);
+        };
+        const Model reference = model("[table] e = Gather(w, i)", {{"w", table}});
+        const Model quantized = model("q = Gather(w, i) e = DequantizeLinear(q, scale, zero)",
+                                      {{"w", integers(DataType::UInt8, {64, 16}, codes)},
+                                       {"scale", Tensor::scalar(1)},
+                                       {"zero", integers(DataType::UInt8, {}, {128})}});
+        const Dataset data = datasetOf({{integers(DataType::Int64, {3}, {5, 9, 63})}});
+        const Report report = Study(reference, data).analyse(quantized, nativeTarget());
+        QCOMPARE(report.unmatched.size(), 0);
+        VERIFY_NEAR(layerNamed(report, "table").weights.sqnrDb(), 10 * std::log10(12 * (1 + 120.0 * 120 / 1024)), 0.5);
+        VERIFY_NEAR(layerNamed(report, "table").activity.cumulative.sqnrDb(), 10.8, 2);
+        QCOMPARE(Study(quantized, data).analyse(quantized, nativeTarget()).outputs[0].error.errorPower, 0);
+    }
+
     // ONNX Runtime leaves these MatMuls for its attention fusion, and would make Gemms of them in the quantized model.
     void attentionProjectionsAreMeasuredAndRunInIntegers() {
         Random random;

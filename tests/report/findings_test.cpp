@@ -56,6 +56,13 @@ private slots:
         checkFix("clipping", smallCnn(), m_data, {{{"calibration", "percentile"}, {"percentile", "95"}}});
     }
 
+    void unequalTableRows() {
+        const Tensor table = Random().normal({4096, 64});
+        table.values<float>()[0] = 200;
+        const Model model = modelOf("(int64[1] i) => (float[] y) { y = Gather(w, i) }", {{"w", table}});
+        checkFix("unequal-channels", model, {}, {{{"granularity", "tensor"}}});
+    }
+
     void unequalWeightChannels() {
         checkFix("unequal-channels", scaledCnn("w3", 1, 150), m_data, {{{"granularity", "tensor"}}});
     }
