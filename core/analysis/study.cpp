@@ -15,6 +15,7 @@
 #include "core/quantize/safe_head.h"
 #include "core/report/findings.h"
 #include "core/runtime/dequantize.h"
+#include "core/runtime/noise.h"
 #include "core/runtime/normalise.h"
 #include "core/runtime/session.h"
 
@@ -74,7 +75,7 @@ const Model& Study::reference(const Progress& progress) {
     const Model original = m_isQuantized ? impliedFloatModel(m_model) : m_model;
     Model folded = normalised(original);
     progress.checkpoint();
-    if (!m_evaluation.empty()) checkUnchanged(original, folded, m_evaluation.read(0), progress);
+    if (!m_evaluation.empty()) m_referenceNotes = checkUnchanged(original, folded, m_evaluation.read(0), progress);
     return m_reference.emplace(std::move(folded));
 }
 
@@ -205,6 +206,9 @@ Report Study::measure(const Model& quantized, const std::optional<Recipe>& recip
     if (!m_evaluation.empty()) {
         report.data = m_evaluation.source().origin();
         append(report.notes, m_evaluation.source().notes());
+        append(report.notes, m_referenceNotes);
+        if (drawsNoise(m_model.graph))
+            report.notes.emplace_back("The model draws random numbers. Every run here is given the same ones.");
     }
     if (!report.unmatched.empty())
         report.notes.push_back(

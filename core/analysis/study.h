@@ -96,6 +96,7 @@ private:
     Dataset m_data;
     Dataset m_evaluation;
     std::optional<Model> m_reference;
+    std::vector<std::string> m_referenceNotes;
     Calibration m_calibration;
     Detail m_detail = Detail::Values;
     Path m_calibrationFile; ///< the first of those in use

@@ -33,6 +33,11 @@ bool isUntouched(const Model& original, const Model& folded) {
            original.graph.constants == folded.graph.constants;
 }
 
+double likenessDb(const Tensor& before, const Tensor& after) {
+    if (!isFloating(before.type())) return INFINITY;
+    return before.shape() == after.shape() ? errorSums(before.toVector<float>(), after.toVector<float>()).sqnrDb() : 0;
+}
+
 } // namespace
 
 Model normalised(const Model& model) {
@@ -51,14 +56,12 @@ Model normalised(const Model& model) {
     return result;
 }
 
-void checkUnchanged(const Model& original, const Model& normalised, std::span<const Tensor> sample,
-                    const Progress& progress) {
-    if (isUntouched(original, normalised)) return;
-    // Folding reorders float arithmetic, which costs a deep model a few digits. A real fault costs nearly all.
-    constexpr double leastSqnrDb = 40;
+std::vector<std::string> checkUnchanged(const Model& original, const Model& normalised, std::span<const Tensor> sample,
+                                        const Progress& progress) {
+    if (isUntouched(original, normalised)) return {};
     Model widened = original;
     widenToFloat32(widened.graph);
-    std::array models{upgraded(widened, 7), normalised};
+    const std::array models{upgraded(widened, 7), normalised};
     std::vector<std::vector<Tensor>> outputs;
     mapReduce(
         models.size(),
@@ -68,17 +71,30 @@ void checkUnchanged(const Model& original, const Model& normalised, std::span<co
             return session.run(sample);
         },
         [&](size_t, std::vector<Tensor> found) { outputs.push_back(std::move(found)); });
-    const std::vector<Tensor>& before = outputs[0];
-    const std::vector<Tensor>& after = outputs[1];
-    for (size_t i = 0; i < before.size(); ++i) {
-        if (!isFloating(before[i].type())) continue;
-        const bool sameShape = before[i].shape() == after[i].shape();
-        const double sqnr = sameShape ? errorSums(before[i].toVector<float>(), after[i].toVector<float>()).sqnrDb() : 0;
-        if (sqnr >= leastSqnrDb) continue;
-        throw InputError(original.file, fmt::format("upgrading and folding it changed the output '{}' (SQNR {:.1f} "
-                                                    "dB); export it again at opset {} or later",
-                                                    original.graph.outputs[i].name, sqnr, lowestOpset));
+
+    // Folding reorders float arithmetic, which costs a deep model a few digits. A real fault costs nearly all, but so
+    // does any reordering in some models, such as those that sum up phases.
+    constexpr double leastSqnrDb = 40;
+    constexpr double chanceDb = 20;
+    std::vector<Tensor> stock;
+    std::vector<std::string> notes;
+    for (size_t i = 0; i < outputs[0].size(); ++i) {
+        const std::string& name = original.graph.outputs[i].name;
+        const double ours = likenessDb(outputs[0][i], outputs[1][i]);
+        if (ours >= leastSqnrDb) continue;
+        if (stock.empty()) stock = Session(models[0], Optimisation::Stock).run(sample);
+        const double usual = likenessDb(outputs[0][i], stock[i]);
+        if (ours < usual - chanceDb) {
+            throw InputError(original.file, fmt::format("upgrading and folding it changed the output '{}' (SQNR {:.1f} "
+                                                        "dB); export it again at opset {} or later",
+                                                        name, ours, lowestOpset));
+        }
+        notes.push_back(
+            fmt::format("The output '{}' is unstable: the float model gives it with only {:.1f} dB once "
+                        "ONNX Runtime has optimised it. Judge by the layers, or by a measure of your own.",
+                        name, usual));
     }
+    return notes;
 }
 
 } // namespace quantscope

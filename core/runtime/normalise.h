@@ -14,8 +14,9 @@ inline constexpr int64_t lowestOpset = 13;
 /// batch norm, biases and no-ops folded.
 Model normalised(const Model& model);
 
-/// Throws unless both models give the same outputs, within float rounding, on this sample.
-void checkUnchanged(const Model& original, const Model& normalised, std::span<const Tensor> sample,
-                    const Progress& progress = {});
+/// Throws unless both models give the same outputs, within float rounding, on this sample. Returns a note on each
+/// output that such rounding alone changes much.
+std::vector<std::string> checkUnchanged(const Model& original, const Model& normalised, std::span<const Tensor> sample,
+                                        const Progress& progress = {});
 
 } // namespace quantscope

@@ -12,6 +12,7 @@
 #include "core/model/graph_index.h"
 #include "core/model/onnx_file.h"
 #include "core/model/operators.h"
+#include "core/runtime/noise.h"
 #include "core/runtime/stand_ins.h"
 
 namespace quantscope {
@@ -45,6 +46,7 @@ struct Run {
 };
 
 constexpr int64_t idleProbe = -1;
+constexpr int64_t noiseSource = -2;
 
 Tensor viewOf(Ort::ConstValue value, const std::shared_ptr<const void>& owner = {}) {
     if (!value.IsTensor()) return {};
@@ -65,7 +67,8 @@ struct HostKernel {
                               return viewOf(Ort::ConstValue(context.GetOutput(0, shape)));
                           }};
             for (size_t i = 0; i < context.GetInputCount(); ++i) call.inputs.push_back(viewOf(context.GetInput(i)));
-            if (id != idleProbe) Run::current->handler(call);
+            if (id == noiseSource) drawNoise(call);
+            if (id >= 0) Run::current->handler(call);
             if (!hasOutput) call.allocateOutput({0});
             return nullptr;
         } catch (...) {
@@ -102,7 +105,8 @@ Ort::Env startWithoutAmx() {
     stack_t before{.ss_flags = SS_DISABLE};
     ::sigaltstack(&small, &before);
     const std::shared_ptr<stack_t> restore(&before, [](const stack_t* stack) { ::sigaltstack(stack, nullptr); });
-    return {ORT_LOGGING_LEVEL_FATAL, "quantscope"};
+    return {Ort::ThreadingOptions().SetGlobalIntraOpNumThreads(1).SetGlobalInterOpNumThreads(1),
+            ORT_LOGGING_LEVEL_FATAL, "quantscope"};
 }
 
 struct Runtime {
@@ -126,7 +130,10 @@ Ort::SessionOptions optionsFor(Optimisation optimisation) {
     constexpr std::array levels{ORT_DISABLE_ALL, ORT_ENABLE_BASIC, ORT_ENABLE_EXTENDED, ORT_ENABLE_ALL, ORT_ENABLE_ALL};
     Ort::SessionOptions options;
     options.SetGraphOptimizationLevel(levels.at(static_cast<size_t>(optimisation)));
-    options.SetIntraOpNumThreads(1);
+    options.DisablePerSessionThreads();
+    // With no threads this still runs in order, but skips the plan for reusing buffers, whose time grows as the square
+    // of a graph with free dimensions.
+    options.SetExecutionMode(ORT_PARALLEL);
     options.SetLogSeverityLevel(ORT_LOGGING_LEVEL_FATAL);
     // An arena never shrinks, and there is one for each session, so many small sessions would hoard memory.
     options.DisableCpuMemArena();
@@ -232,9 +239,10 @@ struct Session::State {
 };
 
 Session::Session(const Model& model, Optimisation optimisation, size_t runs) {
-    constexpr size_t runsThatRepayPacking = 16;
-    const bool isBrief = runs < runsThatRepayPacking;
+    constexpr size_t mostBriefRuns = 32;
+    const bool isBrief = runs <= mostBriefRuns;
     Model light = model;
+    makeNoiseRepeat(light.graph, noiseSource);
     std::map<std::string, Tensor> weights = withholdWeights(light.graph, true, [&](const Node& reader) {
         if (optimisation == Optimisation::Stock) return false;
         // Only an optimised Conv gains from constant weights, and then at once.

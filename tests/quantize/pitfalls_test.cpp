@@ -1,6 +1,7 @@
 // Models that break other quantizers, where no other test has a case like them.
 
 #include "core/model/onnx_file.h"
+#include "core/runtime/session.h"
 #include "tests/support/support.h"
 
 using namespace quantscope;
@@ -45,6 +46,44 @@ private slots:
         VERIFY_ABOVE(study.analyse(candidate, nativeTarget()).outputs[0].error.sqnrDb(), 30);
         for (const char* name : {"gemm_input_shape", "gemm_output_shape"})
             QVERIFY2(!candidate.model.graph.constants.contains(name), name);
+    }
+
+    void randomNumbersAreTheSameInBothModels() {
+        const Model model = modelOf(R"((float[64, 64] x) => (float[] y, float[] n, float[] u, float[] other) {
+            n = RandomNormalLike <mean = 3.0, scale = 2.0> (x) other = RandomNormalLike <mean = 3.0, scale = 2.0> (x)
+            u = RandomUniform <shape = [64, 64], low = -1.0, high = 5.0> () h = Sum(x, n, u) y = MatMul(h, w) })",
+                                    {{"w", m_random.normal({64, 8})}});
+        const Dataset data = randomData(model, 8);
+        Study study(model, data);
+        const Candidate candidate = study.quantize({}, nativeTarget());
+        study.save(candidate.model, Style::Qdq, m_folder / "out.onnx");
+        QCOMPARE(countOf(loadModel(m_folder / "out.onnx"), "RandomNormalLike"), 2);
+        const Report report = study.analyse(candidate, nativeTarget());
+        VERIFY_ABOVE(report.outputs[0].error.sqnrDb(), 30);
+        VERIFY_CONTAINS(QString::fromStdString(toText(report)), "random numbers");
+
+        const std::vector<Tensor> drawn = Session(model, Optimisation::Quick).run(data.read(0));
+        QVERIFY(drawn[1] != drawn[3]);
+        for (const auto& [output, mean, variance] : {std::tuple{1, 3.0, 4.0}, {2, 2.0, 3.0}}) {
+            double sum = 0;
+            double squares = 0;
+            for (const float value : drawn[output].values<const float>()) sum += value, squares += value * value;
+            VERIFY_NEAR(sum / 4096, mean, 0.1);
+            VERIFY_NEAR(squares / 4096 - std::pow(sum / 4096, 2), variance, 0.3);
+        }
+    }
+
+    // Folding the batch norm moves the last bit, and the sine of so large a number then changes wholly.
+    void anUnstableModelIsNotRefused() {
+        const Model model = modelOf(
+            "(float[1, 4, 8, 8] x) => (float[] y) { a = Conv(x, w) b = BatchNormalization(a, g, g, g, g) "
+            "c = Mul(b, b) d = Mul(c, large) y = Sin(d) }",
+            {{"w", m_random.normal({4, 4, 3, 3})},
+             {"g", m_random.normal({4}, 0.1F, 1)},
+             {"large", Tensor::scalar(1e7F)}});
+        Study study(model, randomData(model, 8));
+        const Report report = study.analyse(study.quantize({}, nativeTarget()), nativeTarget());
+        VERIFY_CONTAINS(QString::fromStdString(toText(report)), "The output 'y' is unstable");
     }
 
     void aReluSurvivesEveryKindOfQuantizer() {
