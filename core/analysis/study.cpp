@@ -6,6 +6,7 @@
 
 #include "core/analysis/export_check.h"
 #include "core/analysis/survey.h"
+#include "core/base/text.h"
 #include "core/measure/compare.h"
 #include "core/measure/sensitivity.h"
 #include "core/model/onnx_file.h"
@@ -58,6 +59,26 @@ bool asksFor(PairRepair repair, const Recipe& recipe, const Model& model) {
     const GraphIndex index(model.graph);
     return std::ranges::any_of(index.nodes(),
                                [&](const Node* node) { return recipe.schemeFor(node->name).pairRepair == repair; });
+}
+
+/// The share of work in integers counts only products, so it would not show these.
+std::vector<std::string> noteOnWeightsLeftOut(const Model& model) {
+    static const std::set<std::string_view> ops{"Attention", "DeformConv", "Einsum",      "EmbedLayerNormalization",
+                                                "FusedConv", "FusedGemm",  "FusedMatMul", "GRU",
+                                                "LSTM",      "MoE",        "RNN"};
+    const GraphIndex index(model.graph);
+    std::set<std::string> found;
+    size_t bytes = 0;
+    for (const auto& [name, tensor] : model.graph.constants) {
+        const auto readers = index.consumers(name);
+        const auto reader = std::ranges::find_if(readers, [&](const Node* node) { return ops.contains(node->op); });
+        if (reader == readers.end() || tensor.type() != DataType::Float32 || tensor.shape().size() < 2) continue;
+        found.insert((*reader)->op);
+        bytes += tensor.byteSize();
+    }
+    if (found.empty()) return {};
+    return {fmt::format("The weights of {} nodes stay float, and take {}. Their work is not counted.",
+                        fmt::join(found, " and "), describeBytes(bytes))};
 }
 
 } // namespace
@@ -160,6 +181,7 @@ Candidate Study::quantize(const Recipe& asked, const Target& target, const Progr
         candidate.model.metadata[recipeKey] = toJson(candidate.recipe);
     }
 
+    append(candidate.notes, noteOnWeightsLeftOut(candidate.model));
     if (recipe != asked)
         candidate.notes.emplace_back(
             "The language model's head takes 8 bits. A recipe rule that names it overrides that.");

@@ -43,7 +43,8 @@ void freeRuntimeNames(Graph& graph) {
     std::vector<std::pair<Graph*, std::string>> taken;
     forEachGraph(graph, [&](Graph& scope) {
         for (const auto& [name, tensor] : scope.constants) {
-            if (name.starts_with("gemm_input_shape") || name.starts_with("gemm_output_shape"))
+            const bool isOfReshapes = name.find("_new_shape") != std::string::npos && !name.starts_with("fused_");
+            if (name.starts_with("gemm_input_shape") || name.starts_with("gemm_output_shape") || isOfReshapes)
                 taken.emplace_back(&scope, name);
         }
     });
@@ -60,19 +61,32 @@ void freeRuntimeNames(Graph& graph) {
 
 void shareEqualConstants(Graph& graph) {
     constexpr size_t keyBytes = 256;
-    std::multimap<std::tuple<DataType, Shape, std::string_view>, const std::pair<const std::string, Tensor>*> kept;
+    using Constant = std::pair<const std::string, Tensor>;
+    std::multimap<std::tuple<DataType, Shape, std::string_view>, std::pair<Graph*, const Constant*>> kept;
     std::map<std::string, std::string> twins;
-    for (const auto& constant : graph.constants) {
-        const Tensor& tensor = constant.second;
-        // With session.x64quantprecision set, ONNX Runtime cannot load a model whose layers share zero points.
-        if (tensor.byteSize() < keyBytes || (tensor.type() == DataType::Int8 && tensor.shape().size() == 1)) continue;
-        const char* const bytes = tensor.values<const char>().data();
-        const std::tuple key(tensor.type(), tensor.shape(),
-                             std::string_view(bytes + (tensor.byteSize() - keyBytes) / 2, keyBytes));
-        const auto [first, end] = kept.equal_range(key);
-        const auto twin = std::find_if(first, end, [&](const auto& other) { return other.second->second == tensor; });
-        twin != end ? void(twins[constant.first] = twin->second->first) : void(kept.emplace(key, &constant));
-    }
+    std::map<std::string, Graph*> wantedElsewhere;
+    forEachGraph(graph, [&](Graph& scope) {
+        for (const Constant& constant : scope.constants) {
+            const Tensor& tensor = constant.second;
+            // With session.x64quantprecision set, ONNX Runtime cannot load a model whose layers share zero points.
+            if (tensor.byteSize() < keyBytes || (tensor.type() == DataType::Int8 && tensor.shape().size() == 1))
+                continue;
+            const char* const bytes = tensor.values<const char>().data();
+            const std::tuple key(tensor.type(), tensor.shape(),
+                                 std::string_view(bytes + (tensor.byteSize() - keyBytes) / 2, keyBytes));
+            const auto [first, end] = kept.equal_range(key);
+            const auto twin =
+                std::find_if(first, end, [&](const auto& other) { return other.second.second->second == tensor; });
+            if (twin == end) {
+                kept.emplace(key, std::pair(&scope, &constant));
+                continue;
+            }
+            const auto [owner, original] = twin->second;
+            twins[constant.first] = original->first;
+            if (owner != &scope) wantedElsewhere[original->first] = owner;
+        }
+    });
+    for (const auto& [name, owner] : wantedElsewhere) graph.constants.insert(owner->constants.extract(name));
     renameInputs(graph, twins);
     removeUnused(graph);
 }

@@ -4,11 +4,12 @@
 
 namespace quantscope {
 
-/// Stores equal constants of the main graph once.
+/// Stores equal constants once: in the main graph, where several graphs have them.
 void shareEqualConstants(Graph& graph);
 
-/// When ONNX Runtime fuses a MatMul and an Add, it names new constants without a look at those that are there, so a
-/// model that it optimised once might not load again. This renames the constants that it could clash with.
+/// When ONNX Runtime fuses a MatMul and an Add, or two Reshapes, it names new constants without a look at those that
+/// are there, so a model that it optimised once might not load again. This renames the constants that it could clash
+/// with.
 void freeRuntimeNames(Graph& graph);
 
 using ReaderTest = std::function<bool(const Node&)>;

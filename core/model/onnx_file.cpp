@@ -7,6 +7,7 @@
 #include <onnx/version_converter/convert.h>
 
 #include <fstream>
+#include <set>
 
 #include "core/base/files.h"
 #include "core/model/proto.h"
@@ -113,6 +114,29 @@ void keepOldResizeRules(Graph& graph) {
     }
 }
 
+/// ONNX Runtime has operators of its own in ONNX's domain, such as SimplifiedLayerNormalization, and LayerNormalization
+/// before opset 17. The checker and the converter pass over those only in another domain.
+constexpr const char* runtimeOnlyDomain = "quantscope.runtime_only";
+
+Model withRuntimeOperatorsAside(Model model) {
+    static const std::set<std::string_view> ops{"LayerNormalization", "SimplifiedLayerNormalization"};
+    forEachGraph(model.graph, [&](Graph& graph) {
+        for (Node& node : graph.nodes) {
+            if (node.domain.empty() && ops.contains(node.op) &&
+                onnx::OpSchemaRegistry::Schema(node.op, static_cast<int>(model.opset())) == nullptr)
+                model.opsets[node.domain = runtimeOnlyDomain] = 1;
+        }
+    });
+    return model;
+}
+
+void putRuntimeOperatorsBack(Model& model) {
+    model.opsets.erase(runtimeOnlyDomain);
+    forEachGraph(model.graph, [](Graph& graph) {
+        for (Node& node : graph.nodes) node.domain = node.domain == runtimeOnlyDomain ? "" : node.domain;
+    });
+}
+
 } // namespace
 
 Model loadModel(const Path& file) {
@@ -160,7 +184,7 @@ uint64_t savedSize(const Model& model) {
 
 void checkModel(const Model& model) {
     blaming(model.file, "the onnx checker refuses the result", [&] {
-        onnx::ModelProto proto = writeModel(model, {});
+        onnx::ModelProto proto = writeModel(withRuntimeOperatorsAside(model), {});
         // The checker insists on ranks for inputs and outputs, which runtimes do without.
         for (auto* values : {proto.mutable_graph()->mutable_input(), proto.mutable_graph()->mutable_output()}) {
             for (onnx::ValueInfoProto& value : *values) {
@@ -181,9 +205,10 @@ void inferTypes(Model& model) {
 Model upgraded(const Model& model, int64_t opset) {
     if (model.opset() >= opset || model.opset() == 0) return model;
     return blaming(model.file, fmt::format("cannot upgrade it from opset {} to {}", model.opset(), opset), [&] {
-        onnx::ModelProto proto =
-            onnx::version_conversion::ConvertVersion(writeModel(model, {}), static_cast<int>(opset));
+        onnx::ModelProto proto = onnx::version_conversion::ConvertVersion(
+            writeModel(withRuntimeOperatorsAside(model), {}), static_cast<int>(opset));
         Model result = readModel(proto, model.file);
+        putRuntimeOperatorsBack(result);
         for (const Value& input : std::exchange(result.graph.inputs, model.graph.inputs)) {
             if (model.graph.constants.contains(input.name))
                 result.graph.constants[input.name] = model.graph.constants.at(input.name);

@@ -11,12 +11,19 @@ namespace {
 
 using Renames = std::unordered_map<std::string, std::string>;
 
-/// What a node reads, through its bodies too.
+/// What a node reads from its own graph, through its bodies too. A body's own names hide those outside it.
 std::vector<std::string> readsOf(const Node& node) {
     std::vector<std::string> reads = node.inputs;
     for (const Graph& body : node.bodies) {
-        for (const Value& output : body.outputs) reads.push_back(output.name);
-        for (const Node& inner : body.nodes) std::ranges::copy(readsOf(inner), std::back_inserter(reads));
+        std::unordered_set<std::string> own;
+        for (const Value& input : body.inputs) own.insert(input.name);
+        for (const auto& [name, tensor] : body.constants) own.insert(name);
+        for (const Node& inner : body.nodes) own.insert(inner.outputs.begin(), inner.outputs.end());
+        const auto read = [&](const std::string& name) {
+            if (!own.contains(name)) reads.push_back(name);
+        };
+        for (const Value& output : body.outputs) read(output.name);
+        for (const Node& inner : body.nodes) std::ranges::for_each(readsOf(inner), read);
     }
     return reads;
 }

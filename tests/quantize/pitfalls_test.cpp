@@ -48,6 +48,51 @@ private slots:
             QVERIFY2(!candidate.model.graph.constants.contains(name), name);
     }
 
+    void aModelWithFusedReshapesLoadsAgain() {
+        const Model model = modelOf(R"((float[4, 6] x) => (float[] y) { [r] a = Reshape(x, s) b = Reshape(a, t)
+            c = MatMul(b, w) y = Reshape(c, r_new_shape) })",
+                                    {{"s", integers(DataType::Int64, {3}, {2, 2, 6})},
+                                     {"t", integers(DataType::Int64, {2}, {3, 8})},
+                                     {"r_new_shape", integers(DataType::Int64, {1}, {12})},
+                                     {"w", m_random.normal({8, 4})}});
+        QCOMPARE(Session(model, Optimisation::Quick).run(randomData(model, 1).read(0))[0].shape(), Shape{12});
+    }
+
+    // As Optimum merges a decoder with and without a cache.
+    void branchesMayNameTheirOutputsAsTheIfDoesAndShareWeights() {
+        const Model model =
+            modelOf(R"((float[4, 32] x) => (float[4, 32] y) { m = ReduceMean <keepdims = 0> (x) c = Greater(m, zero)
+            y = If (c) <then_branch = a () => (float[4, 32] y) { y = MatMul(x, w) },
+                        else_branch = b () => (float[4, 32] y) { n = Neg(x) y = MatMul(n, w) }> })",
+                    {{"w", m_random.normal({32, 32})}, {"zero", Tensor::scalar(0)}});
+        Model file;
+        VERIFY_ABOVE(exported(model, randomData(model, 16), {}, &file), 30);
+        size_t copies = 0;
+        forEachGraph(file.graph, [&](Graph& graph) {
+            copies +=
+                std::ranges::count(graph.constants, 32 * 32, [](const auto& entry) { return entry.second.size(); });
+        });
+        QCOMPARE(copies, 1);
+    }
+
+    void onnxRuntimesOwnNormalisationsAreExported() {
+        for (const std::string op : {"SimplifiedLayerNormalization", "LayerNormalization"}) {
+            const Model model = modelOf("(float[4, 32] x) => (float[4, 8] y) { h = " + op + "(x, g) y = MatMul(h, w) }",
+                                        {{"g", m_random.normal({32})}, {"w", m_random.normal({32, 8})}}, 12);
+            Model file;
+            VERIFY_ABOVE(exported(model, randomData(model, 16), {}, &file), 30);
+            QCOMPARE(file.opsets.size(), 1);
+        }
+    }
+
+    void weightsThatStayFloatAreNamed() {
+        const Model model =
+            modelOf("(float[3, 1, 8] x) => (float[] y) { h = RNN <hidden_size = 8> (x, u, u) y = MatMul(h, w) }",
+                    {{"u", m_random.normal({1, 8, 8})}, {"w", m_random.normal({8, 8})}});
+        const Candidate candidate = Study(model, {}).quantize({{{"activations", "float"}}}, nativeTarget());
+        VERIFY_CONTAINS(QString::fromStdString(candidate.notes.at(0)), "The weights of RNN nodes stay float");
+    }
+
     void randomNumbersAreTheSameInBothModels() {
         const Model model = modelOf(R"((float[64, 64] x) => (float[] y, float[] n, float[] u, float[] other) {
             n = RandomNormalLike <mean = 3.0, scale = 2.0> (x) other = RandomNormalLike <mean = 3.0, scale = 2.0> (x)
