@@ -16,6 +16,11 @@ bool isLayerOp(std::string_view op) {
     return isProduct(op) || between.contains(op);
 }
 
+/// What our exports put where ONNX Runtime must not fuse.
+bool isShield(const Node& node) {
+    return node.op == "Sum" && node.inputs.size() == 1;
+}
+
 class LayerFinder {
 public:
     explicit LayerFinder(const GraphIndex& index) : m_index(index) {}
@@ -85,16 +90,15 @@ private:
         if (const std::optional<Affine> format = affineOf(m_index, operand)) return {operand.codes, format};
         const Node* quantizer = m_index.producer(operand.codes);
         if (quantizer == nullptr || !quantizer->op.ends_with("QuantizeLinear")) return {operand.codes};
-        const Node* shield = m_index.producer(quantizer->input(0), "Sum");
-        return {(shield != nullptr && shield->inputs.size() == 1 ? shield : quantizer)->input(0),
+        const Node* shield = m_index.producer(quantizer->input(0));
+        return {(shield != nullptr && isShield(*shield) ? shield : quantizer)->input(0),
                 {},
                 affineOf(m_index, operand, 16)};
     }
 
     [[nodiscard]] Tap tapBefore(const std::string& tensor) const {
         const Node* source = m_index.producer(tensor);
-        if (source != nullptr && source->op == "Sum" && source->inputs.size() == 1)
-            return tapBefore(source->input(0)); // our shield against fusion
+        if (source != nullptr && isShield(*source)) return tapBefore(source->input(0));
         if (source != nullptr && source->op == "DequantizeLinear") return tapOn(operandOf(*source));
         const Rounded rounded = beforeRounding(m_index, tensor);
         return {rounded.source, {}, rounded.range};
@@ -110,7 +114,8 @@ private:
     /// Whether a node only finishes off the layer before it.
     [[nodiscard]] bool isEpilogue(const Node& node, const std::string& from, bool afterWeights) const {
         if (node.name.starts_with(helperPrefix)) return false;
-        if (node.op == "Relu" || node.op == "Clip") return true;
+        const Node* behind = isShield(node) ? m_index.soleConsumer(node.outputs[0]) : &node;
+        if (behind != nullptr && (behind->op == "Relu" || behind->op == "Clip")) return true;
         const std::optional<QuantizedNode> quantized = asQuantizedNode(node);
         const std::string& op = quantized ? quantized->floatOp : node.op;
         const auto isParameter = [&](const std::string& input) {

@@ -8,6 +8,7 @@
 #include "core/model/constants.h"
 #include "core/model/operators.h"
 #include "core/quantize/activation_writer.h"
+#include "core/quantize/epilogue_writer.h"
 #include "core/quantize/weight_writer.h"
 
 namespace quantscope {
@@ -39,7 +40,7 @@ public:
             node.inputs[0] = shieldedFromFusion(builder, node.input(0));
         }
         if (isProduct) m_weights.rewriteProduct(node, {}, builder);
-        keepBiasApart(original, node, builder);
+        m_epilogues.write(original, node, builder);
         if (isEmbedding(m_index, original)) m_weights.rewriteTable(node, builder);
         builder.add(std::move(node));
     }
@@ -51,29 +52,6 @@ private:
         std::map<std::string, std::pair<std::string, std::string>> parameters;
         std::vector<std::tuple<std::string, Scheme, ReducedAxis, std::string>> rounded;
     };
-
-    [[nodiscard]] bool hasIntegerKernel(const Node& product) const {
-        const Scheme scheme = m_plan.recipe.schemeFor(product.name);
-        return m_plan.placement.integerNodes.contains(&product) ||
-               (isQuantizableProduct(m_index, product) && scheme.hasIntegerWeights() &&
-                scheme.activations == ActivationFormat::Dynamic);
-    }
-
-    /// ONNX Runtime computes a Gemm with a float bias in float, and decodes its weights for each run. So such a bias is
-    /// an Add. After a MatMul of a stack, it has the shape of a row, or ONNX Runtime would make a Gemm of the two.
-    void keepBiasApart(const Node& original, Node& node, GraphBuilder& builder) const {
-        if (original.op == "Gemm" && original.attribute("beta", 1.0F) == 1 && hasIntegerKernel(original)) {
-            node.inputs.resize(2);
-            node = builder.thenAdd(std::move(node), original.input(2));
-        }
-        if (original.op != "Add") return;
-        const size_t slot = m_index.constant(original.input(0)) != nullptr ? 0 : 1;
-        const Tensor* bias = m_index.constant(original.input(slot));
-        const Node* product = m_index.producer(original.input(1 - slot), "MatMul");
-        if (bias != nullptr && bias->shape().size() == 1 && product != nullptr && hasIntegerKernel(*product) &&
-            m_index.shapeOf(product->outputs[0]).value_or(Shape()).size() > 2)
-            node.inputs[slot] = builder.constant(original.input(slot), bias->reshaped({1, bias->shape()[0]}));
-    }
 
     void roundOperands(Node& product, const Scheme& scheme, GraphBuilder& builder) {
         auto& rounded = m_scopes[&m_index.ownerOf(*m_index.producer(product.outputs[0]))].rounded;
@@ -117,6 +95,7 @@ private:
             if (result == output) output = builder.freshName(output + "_f");
             results.emplace_back(output, result);
         }
+        m_epilogues.write(original, node, builder);
         builder.add(std::move(node));
         for (auto& [computed, result] : results) {
             const Node* activation = m_plan.placement.tensors.at(result).activation;
@@ -148,6 +127,7 @@ private:
     const Plan& m_plan;
     const Calibration& m_calibration;
     WeightWriter m_weights;
+    EpilogueWriter m_epilogues{m_index, m_plan, m_weights};
     std::map<std::string, std::string>
         m_activated; ///< the input and output of each Relu or Clip that a result takes in
     std::map<const Graph*, Scope> m_scopes;

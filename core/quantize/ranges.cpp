@@ -132,7 +132,7 @@ Extent withMargins(const Histogram& histogram, Extent range) {
 
 Affine chooseFormat(const Histogram& histogram, const Scheme& scheme, const Extent& useful) {
     // Sixteen bits have room for any outlier, and more codes than the histogram has bins.
-    const float room = scheme.calibration == CalibrationMethod::Auto ? 2 : 1;
+    const float room = scheme.calibration == CalibrationMethod::Auto ? 4 : 1;
     if (scheme.activations == ActivationFormat::Int16)
         return formatFor(room * histogram.extent().low, room * histogram.extent().high, scheme);
     if (scheme.calibration == CalibrationMethod::Mse) {

@@ -10,6 +10,7 @@
 #include "core/kernels/statistics.h"
 #include "core/model/decode.h"
 #include "core/model/operators.h"
+#include "core/quantize/bias_correction.h"
 #include "core/quantize/block_writer.h"
 #include "core/quantize/integer_weights.h"
 
@@ -69,26 +70,6 @@ std::string integerBias(GraphBuilder& builder, const std::string& name, const st
         {builder.constant(name + "_q", Tensor::of(DataType::Int32, shape, codes)),
          builder.constant(name + "_s", Tensor::of(DataType::Float32, scales.size() == 1 ? Shape() : shape, scales))},
         name + "_dq", {{"axis", int64_t{0}}});
-}
-
-/// Rounding errors of weights, times the mean input, shift every output by the same amount. The bias can take that
-/// back.
-void correctBiases(std::vector<float>& inInputSteps, const Tensor& rows, const FilterShape& shape,
-                   const IntegerWeights& rounded, const ChannelSummary& input, float inputScale) {
-    if (std::ssize(input.sums) != shape.groups * shape.groupChannels) return;
-    std::vector<float> row(shape.depth());
-    for (int64_t filter = 0; filter < shape.outChannels; ++filter) {
-        dequantize(rounded.codes.values<const uint8_t>().subspan(filter * shape.depth(), shape.depth()),
-                   forChannel(rounded.formats, filter), row.data());
-        const float* exact = &rows.values<const float>()[filter * shape.depth()];
-        double shift = 0;
-        for (int64_t channel = 0, i = 0; channel < shape.groupChannels; ++channel) {
-            const double sum = input.sums[filter / shape.groupFilters() * shape.groupChannels + channel];
-            for (int64_t tap = 0; tap < shape.taps; ++tap, ++i) shift += (row[i] - exact[i]) * sum;
-        }
-        if (std::isfinite(shift))
-            inInputSteps[filter] -= static_cast<float>(shift / static_cast<double>(input.count) / inputScale);
-    }
 }
 
 } // namespace
@@ -182,7 +163,8 @@ void WeightWriter::writeIntegers(Node& product, const Tensor& weights, const Sch
     const FilterShape& shape = layout.filters();
     const FittedWeights* fitted = fittedTo(product);
     const Tensor rows = fitted != nullptr ? Tensor() : layout.toRows(weights);
-    const std::string inputName = product.input(0);
+    const Node& original = *m_index.producer(product.outputs[0]);
+    const std::string& inputName = original.input(0);
     // The channels of a grouped ConvTranspose are not one axis of its weights, so its bias stays float.
     const bool hasIntegerBias = input && (product.op != "ConvTranspose" || product.integer("group", 1) == 1);
     std::vector<float> biases =
@@ -198,12 +180,20 @@ void WeightWriter::writeIntegers(Node& product, const Tensor& weights, const Sch
     if (result.widenedForBias > 0) m_widened[product.name] = result.widenedForBias;
     product.inputs[1] =
         dequantizer(builder, product.input(1), layout.fromRows(result.codes), result.formats, layout.channelAxis());
-    if (biases.empty() || !input) return;
+
     const auto seen = m_calibration.channels.find(inputName);
-    if (rows && seen != m_calibration.channels.end() && product.op != "ConvTranspose" &&
-        product.integer("transA", 0) == 0)
-        correctBiases(biases, rows, shape, result, seen->second, input->scale);
+    const bool isCorrectable =
+        product.op == "Conv" ? !biases.empty() : takesShifts(m_index, m_plan.placement, original);
+    const std::vector<float> shifts = rows && isCorrectable && seen != m_calibration.channels.end()
+                                          ? shiftsFor(rows, shape, result, seen->second)
+                                          : std::vector<float>();
+    if (biases.empty() || !input) return void(m_shifts[&original] = shifts);
+    for (size_t i = 0; i < shifts.size(); ++i) biases[i] += shifts[i] / input->scale;
     product.inputs[2] = integerBias(builder, product.input(2), biases, result.formats, input->scale);
+}
+
+std::span<const float> WeightWriter::shiftsOf(const Node& product) const {
+    return m_shifts.contains(&product) ? m_shifts.at(&product) : std::span<const float>();
 }
 
 void WeightWriter::writeBlocks(Node& layer, const Tensor& weights, const FittedWeights* fitted, const Scheme& scheme,

@@ -23,6 +23,9 @@ public:
     /// For a Gather from an embedding table.
     void rewriteTable(Node& gather, GraphBuilder& builder);
 
+    /// What must still be added to the results of a product that was rewritten, for want of an integer bias.
+    [[nodiscard]] std::span<const float> shiftsOf(const Node& product) const;
+
     /// By layer, the channels whose weight scale was widened so that their bias fits in 32 bits.
     [[nodiscard]] const std::map<std::string, int64_t>& widened() const { return m_widened; }
 
@@ -42,6 +45,7 @@ private:
     const Calibration& m_calibration;
     const Target& m_target;
     std::map<std::string, int64_t> m_widened;
+    std::map<const Node*, std::vector<float>> m_shifts;
     TiedProducts m_tiedProducts; ///< Each stores the same bytes as its table, which the file holds once.
 };
 

@@ -50,9 +50,11 @@ public:
         std::vector<float> shares(m_parents.size());
         for (const auto& [name, channels] : m_channels) {
             const auto tensor = placement.tensors.find(name);
-            if (tensor == placement.tensors.end() || !tensor->second.copyOf.empty() ||
-                m_channels.contains(tensor->second.joinedInto))
-                continue;
+            const bool hasOwnRange =
+                tensor != placement.tensors.end()
+                    ? tensor->second.copyOf.empty() && !m_channels.contains(tensor->second.joinedInto)
+                    : placement.rounded.contains(name) && placement.roundingByChannel.empty();
+            if (!hasOwnRange) continue;
             const std::vector<float> seen =
                 calibration.channels.at(name).shares(flatEnds.contains(name) ? flatEnds.at(name) : unlimited);
             for (size_t i = 0; i < channels.size(); ++i)

@@ -1,6 +1,7 @@
 #include "core/tune/smoothing_factors.h"
 
 #include <Eigen/Core>
+#include <algorithm>
 
 #include "core/kernels/blocks.h"
 #include "core/model/channel_factors.h"
@@ -17,7 +18,8 @@ struct Channels {
           high(low.size()),
           power(low.size()),
           largestWeights(ArrayXf::Zero(low.size())),
-          filters(low.size(), rowsSampled * std::ssize(weights)),
+          filters(low.size(), (rowsSampled + rowsPicked) * std::ssize(weights)),
+          counts(ArrayXf::Zero(filters.cols())),
           leastDoubt(0.05F + 32 / static_cast<float>(input.count)) {
         const int64_t count = low.size();
         for (int64_t i = 0; i < count; ++i) {
@@ -25,16 +27,28 @@ struct Channels {
             high[i] = std::max(input.extents[i].high, 0.0F);
             power[i] = static_cast<float>(input.squares[i] / static_cast<double>(input.count));
         }
-        int64_t filter = 0;
+        const ArrayXf emphasis = high.max(-low).sqrt();
+        int64_t kept = 0;
         for (const Tensor& rows : weights) {
-            const std::span<const float> values = rows.values<const float>();
+            const auto all = Eigen::ArrayXXf::Map(rows.values<const float>().data(), count, rows.shape()[0]);
             ArrayXf amax(count);
-            columnAmax(values, count, amax.data());
+            columnAmax(rows.values<const float>(), count, amax.data());
             largestWeights = largestWeights.max(amax);
-            for (int64_t i = 0; i < rowsSampled; ++i)
-                filters.col(filter++) = ArrayXf::Map(&values[i * rows.shape()[0] / rowsSampled * count], count).abs();
+
+            // One large weight on a large input can make its filter the noisiest by far, and a sample would miss it.
+            std::vector<std::pair<float, int64_t>> ranked;
+            for (int64_t i = 0; i < all.cols(); ++i) ranked.emplace_back((all.col(i).abs() * emphasis).maxCoeff(), i);
+            std::ranges::sort(ranked, std::greater());
+            const int64_t picked = std::min(rowsPicked, all.cols());
+            const int64_t rest = all.cols() - picked;
+            for (int64_t i = 0; i < rowsPicked + rowsSampled; ++i, ++kept) {
+                const bool isPicked = i < picked;
+                const int64_t rank = isPicked ? i : picked + (2 * (i - picked) + 1) * rest / (2 * rowsSampled);
+                filters.col(kept) = all.col(ranked[std::min(rank, all.cols() - 1)].second).abs();
+                counts[kept] = isPicked ? 1 : static_cast<float>(rest) / rowsSampled;
+            }
         }
-        weightPower = filters.square().rowwise().sum();
+        weightPower = filters.square().matrix() * counts.matrix();
     }
 
     /// `doubt` takes each channel to be somewhat like the average, as few values call for anyway.
@@ -48,18 +62,20 @@ struct Channels {
     /// In the products' results, with one 8-bit range for the input and one for each filter.
     [[nodiscard]] float noiseWith(const ArrayXf& factors) const {
         const float inputStep = ((high / factors).maxCoeff() - (low / factors).minCoeff()) / 255;
-        const float weightSteps = ((filters.colwise() * factors).colwise().maxCoeff() / 127).square().sum();
+        const ArrayXf weightSteps = (filters.colwise() * factors).colwise().maxCoeff() / 127;
         return inputStep * inputStep * (weightPower * factors.square()).sum() +
-               weightSteps * (power / factors.square()).sum();
+               (weightSteps.square() * counts).sum() * (power / factors.square()).sum();
     }
 
-    static constexpr int64_t rowsSampled = 96;
+    static constexpr int64_t rowsPicked = 32;
+    static constexpr int64_t rowsSampled = 64;
 
     ArrayXf low;
     ArrayXf high;
     ArrayXf power;
     ArrayXf largestWeights;
     Eigen::ArrayXXf filters; ///< the magnitudes of some, a column each
+    ArrayXf counts;          ///< how many filters each stands for
     ArrayXf weightPower;
     float leastDoubt;
 };

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/model/operators.h"
+#include "core/quantize/bias_correction.h"
 #include "core/tune/equalisation.h"
 #include "core/tune/refit.h"
 #include "core/tune/smoothing.h"
@@ -13,10 +14,21 @@
 namespace quantscope {
 namespace {
 
+std::vector<const Node*> shiftableProducts(const GraphIndex& index, const Placement& placement, const Recipe& recipe) {
+    std::vector<const Node*> products;
+    std::ranges::copy_if(index.nodes(), std::back_inserter(products), [&](const Node* node) {
+        return isQuantizableProduct(index, *node) && takesShifts(index, placement, *node) &&
+               recipe.schemeFor(node->name).hasIntegerWeights();
+    });
+    return products;
+}
+
 std::set<std::string> tensorsToWatch(const Model& model, const Recipe& recipe) {
-    const Placement placement(GraphIndex(model.graph), recipe);
+    const GraphIndex index(model.graph);
+    const Placement placement(index, recipe);
     std::set<std::string> names = placement.rounded;
     for (const auto& [name, tensor] : placement.tensors) names.insert(name);
+    for (const Node* node : shiftableProducts(index, placement, recipe)) names.insert(node->input(0));
     return names;
 }
 
@@ -111,7 +123,8 @@ private:
         for (const auto& [name, products] : smoothable(recipe)) watched.insert(name);
         calibrate(m_model, watched, m_tuner.m_fitting, m_tuner.m_plain.fitting, m_progress, Detail::Channels);
         Choice plain = after("untuned", {m_model, recipe, &m_tuner.m_plain});
-        if (Placement(m_index, recipe).tensors.empty()) return plain;
+        const Placement placement(m_index, recipe);
+        if (placement.tensors.empty() && shiftableProducts(m_index, placement, recipe).empty()) return plain;
         Choice corrected = plain;
         corrected.correctsBias = true;
         return better(plain, after("bias correction", corrected));
@@ -138,6 +151,7 @@ private:
         const bool equalises = !factors.empty();
         factors.merge(chooseSmoothing(m_index, smoothable(choice.recipe), choice.recipe, plain));
         if (factors.empty()) return std::nullopt;
+        choice.correctsBias = choice.correctsBias || !isConvolutional(m_index); // smoothing coarsens some filters
         choice.seen = &m_tuner.m_rescaled;
         if (factors != choice.seen->factors) *choice.seen = {factors};
         choice.model = smoothed(equalised(m_model, factors), factors);
@@ -150,7 +164,7 @@ private:
     /// transformer's rare values matter most.
     Choice withBestRanges(const Choice& choice) {
         if (choice.recipe.scheme().calibration != CalibrationMethod::Auto ||
-            tensorsToWatch(m_model, choice.recipe).empty())
+            Placement(m_index, choice.recipe).calibrated().empty())
             return choice;
         const bool tightens = m_tuner.m_fitting.items() >= 32 && isConvolutional(m_index);
         Choice other = choice;

@@ -3,6 +3,7 @@
 #include "core/runtime/normalise.h"
 #include "core/tune/equalisation.h"
 #include "core/tune/patches.h"
+#include "core/tune/smoothing_factors.h"
 #include "tests/support/support.h"
 
 using namespace quantscope;
@@ -95,6 +96,44 @@ private slots:
         VERIFY_ABOVE(tuned.outputs[0].error.sqnrDb(),
                      reportOn(model, {{"weight-bits", "4"}, {"tune", "none"}}).outputs[0].error.sqnrDb() + 10);
         VERIFY_CONTAINS(toText(tuned).c_str(), "bias correction +1");
+    }
+
+    void biasCorrectionReachesEveryKindOfMatrixProduct_data() {
+        QTest::addColumn<QString>("product");
+        QTest::addColumn<QString>("activations");
+        for (const char* activations : {"uint8", "dynamic", "float"}) {
+            for (const char* product : {"p = MatMul(x, w) y = Add(b, p)", "y = MatMul(x, w)",
+                                        "p = MatMul(x, w) y = Relu(p)", "f = Flatten <axis = 2> (x) y = Gemm(f, w, b)"})
+                QTest::addRow("%s, %s", product, activations) << product << activations;
+        }
+    }
+
+    // Two samples are too few to refit on, so that cannot do the same.
+    void biasCorrectionReachesEveryKindOfMatrixProduct() {
+        QFETCH(QString, product);
+        QFETCH(QString, activations);
+        Random random;
+        const Model model = modelOf("(float[N, T, 64] x) => (float[] y) { " + product.toStdString() + " }",
+                                    {{"w", random.normal({64, 16})}, {"b", random.normal({16})}});
+        const auto samples = [&] {
+            return datasetOf({{random.normal({1, 50, 64}, 0.1F, 1)}, {random.normal({1, 50, 64}, 0.1F, 1)}});
+        };
+        Recipe recipe{{{"activations", activations.toStdString()}, {"weight-bits", "5"}}};
+        Study study(model, samples(), samples());
+        const Candidate tuned = study.quantize(recipe, nativeTarget());
+        recipe.settings["tune"] = "none";
+        const double sqnr = stockSqnr(model, tuned.model, study.evaluation());
+        VERIFY_ABOVE(sqnr, stockSqnr(model, study.quantize(recipe, nativeTarget()).model, study.evaluation()) + 12);
+        const LayerComparison layer = study.analyse(tuned, nativeTarget()).layers.at(0);
+        VERIFY_NEAR(layer.activity.local.sqnrDb(), sqnr, 0.1);
+        QCOMPARE(layer.runsInIntegers, activations != "float");
+    }
+
+    void sixteenBitInputsAreEqualisedToo() {
+        Model quantized;
+        reportOn(unequalModel("c = Relu(a)"), {{"activations", "int16"}}, &quantized);
+        const std::vector<float> factors = recordedFactors(quantized)["c"];
+        QVERIFY(!factors.empty() && factors.back() < factors.front() / 4);
     }
 
     void errorFeedbackBeatsNearestOnCorrelatedInputs_data() {
@@ -197,6 +236,25 @@ private slots:
             const std::vector<float> factors = recordedFactors(candidate.model).at(inputKey("product"));
             VERIFY_NEAR(std::log10(factors[5] / factors[0]), 1, 0.5);
             VERIFY_ABOVE(std::ranges::find(candidate.tuning, "activation-aware scaling", &TuningStep::name)->gainDb, 8);
+        }
+    }
+
+    void smoothingSeesTheOneFilterThatItWouldRuin() {
+        Random random;
+        const Tensor input = random.normal({500, 64});
+        input.values<float>()[5] = 30;
+        ChannelSummary seen;
+        seen.add(input, true);
+        const Tensor weights = random.normal({1000, 64});
+        const auto growth = [&] {
+            const std::vector<float> factors = smoothingFactors(seen, {&weights, 1}, Scheme());
+            return factors.empty() ? 1 : factors[5] / factors[0];
+        };
+        const float usual = growth();
+        for (const int filter : {1, 333, 998}) {
+            const float plain = std::exchange(weights.values<float>()[filter * 64 + 5], 500);
+            VERIFY_ABOVE(usual, 1.5 * growth());
+            weights.values<float>()[filter * 64 + 5] = plain;
         }
     }
 
