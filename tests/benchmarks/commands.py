@@ -12,6 +12,7 @@ from functools import cache
 from pathlib import Path
 
 UNTUNED = ["--tune", "none"]
+SHORT_SECONDS = 10
 MOST_SECONDS = 200
 
 
@@ -22,8 +23,7 @@ class Job:
     peer: tuple[str, ...] = ()  # the arguments of runtime_peer.py
 
 
-@cache  # two jobs may have the same peer
-def measure(*command: str) -> tuple[float, float] | None:
+def run_once(command: tuple[str, ...]) -> tuple[float, float] | None:
     """Seconds and peak megabytes, or None for a command that fails or runs out of time."""
     start = time.perf_counter()
     # A direct child would inherit this process's peak memory.
@@ -31,6 +31,13 @@ def measure(*command: str) -> tuple[float, float] | None:
     result = subprocess.run(timed, capture_output=True, check=False)
     seconds = time.perf_counter() - start
     return (seconds, int(result.stderr.split()[-1]) / 1024) if result.returncode == 0 else None
+
+
+@cache  # two jobs may have the same peer
+def measure(*command: str) -> tuple[float, float] | None:
+    """A short command gets the better of two runs, since a virtual machine is slow to give it fresh memory."""
+    first = run_once(command)
+    return min(first, run_once(command) or first) if first and first[0] < SHORT_SECONDS else first
 
 
 def report(binaries: Path, title: str, jobs: list[Job]) -> None:
