@@ -239,8 +239,8 @@ struct Session::State {
 };
 
 Session::Session(const Model& model, Optimisation optimisation, size_t runs) {
-    constexpr size_t mostBriefRuns = 32;
-    const bool isBrief = runs <= mostBriefRuns;
+    constexpr size_t runsThatRepayPacking = 32;
+    const bool isBrief = runs < runsThatRepayPacking;
     Model light = model;
     makeNoiseRepeat(light.graph, noiseSource);
     std::map<std::string, Tensor> weights = withholdWeights(light.graph, true, [&](const Node& reader) {
