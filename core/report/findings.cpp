@@ -240,10 +240,22 @@ Found floatIslands(const Report& report) {
             : std::optional(LayerRule{worst->name, {{"weights", "int8"}, {"activations", "uint8"}}})};
 }
 
-/// For a poor model in which no layer stands out.
-Found spreadNoise(const Report& report) {
+/// For a poor model in which no other check finds a cause.
+Found noisyOutput(const Report& report) {
+    constexpr double poorDb = 15;
     const OutputComparison* worst = report.worstOutput();
-    if (worst == nullptr || worst->error.sqnrDb() >= 15) return std::nullopt;
+    if (worst == nullptr || worst->error.sqnrDb() >= poorDb) return std::nullopt;
+    const auto layer = std::ranges::min_element(report.layers, {}, localSqnr);
+    if (layer != report.layers.end() && localSqnr(*layer) < poorDb) {
+        return Finding{
+            "noisy-output",
+            Severity::Warning,
+            layer->name,
+            fmt::format("The output '{}' has only {:.1f} dB, and this layer is the noisiest, with {:.1f} dB.",
+                        worst->name, worst->error.sqnrDb(), localSqnr(*layer)),
+            "Keep the layer in float.",
+            keepFloat(layer->name)};
+    }
     return Finding{
         "noisy-output", Severity::Warning, "",
         fmt::format("The output '{}' has only {:.1f} dB, though no layer is faulty: the model amplifies small errors.",
@@ -276,10 +288,10 @@ std::vector<Finding> findFaults(const Report& report) {
         std::copy_n(ofKind.begin(), std::min(ofKind.size(), mostOfOneKind), std::back_inserter(findings));
     }
     std::ranges::stable_sort(findings, isWorse);
+    if (const Found found = findings.empty() ? noisyOutput(report) : Found()) findings.push_back(*found);
     for (Finding& finding : findings) {
         if (report.isRepairOnly && finding.kind != "pair-saturation") finding.change.reset();
     }
-    if (const Found found = findings.empty() ? spreadNoise(report) : Found()) findings.push_back(*found);
     return findings;
 }
 

@@ -50,6 +50,16 @@ private slots:
         QVERIFY(findingOf(reportOn(smallCnn(), m_data, {{{"weight-bits", "3"}, {"tune", "none"}}}), "noisy-output"));
     }
 
+    // Where one row of a long Softmax sets the range, the small shares of the others round to zero.
+    void noiseFromOneLayer() {
+        const Tensor gains = floats({2, 1}, {50, 0.1F});
+        const Model model = modelOf(
+            "(float[2, 2000] x, float[2000, 4] v) => (float[] y) { s = Mul(x, g) p = Softmax(s) a = Abs(v) y = "
+            "MatMul(p, a) }",
+            {{"g", gains}});
+        checkFix("noisy-output", model, randomData(model, 4), {{{"activations", "dynamic"}}});
+    }
+
     void pairSaturation() { checkFix("pair-saturation", smallCnn(), m_data, {{{"pair-repair", "none"}}}); }
 
     void clipping() {
