@@ -43,11 +43,12 @@ private:
                           : isBlockLookUp(node)  ? "Gather"
                                                  : node.op,
                     .parents = {parents.begin(), parents.end()}};
-        if (!isProduct(layer.op) && !isLookUp(node) && followsFromShapes(node))
+        const bool looksUp = isLookUp(node);
+        if (!isProduct(layer.op) && !looksUp && followsFromShapes(node))
             return m_fromShapes.insert(node.outputs.begin(), node.outputs.end());
         const DataType type = m_index.typeOf(node.outputs[0]);
         const bool isReal = quantized || type == DataType::Float32 || type == DataType::Undefined;
-        if (node.name.starts_with(helperPrefix) || !((isLayerOp(layer.op) && isReal) || isLookUp(node))) {
+        if (node.name.starts_with(helperPrefix) || !((isLayerOp(layer.op) && isReal) || looksUp)) {
             for (const std::string& output : node.outputs) m_upstream[output] = layer.parents;
             return;
         }

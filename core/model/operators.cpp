@@ -5,6 +5,7 @@
 #include <array>
 #include <limits>
 #include <set>
+#include <utility>
 
 namespace quantscope {
 namespace {
@@ -73,6 +74,11 @@ bool isEmbedding(const GraphIndex& index, const Node& node) {
         node.op == "Gather" && !index.isFixed(node.outputs[0]) ? storedWeights(index, node.input(0)) : nullptr;
     return table != nullptr && node.integer("axis", 0) == 0 && table->shape().size() == 2 && table->shape()[1] >= 16 &&
            table->size() >= 1024;
+}
+
+bool isRowOf(const Tensor* constant, int64_t channels) {
+    return constant != nullptr && constant->type() == DataType::Float32 && std::cmp_equal(constant->size(), channels) &&
+           !constant->shape().empty() && constant->shape().back() == channels;
 }
 
 bool movesValues(const Node& node) {

@@ -34,6 +34,9 @@ bool isProduct(std::string_view floatOp);
 /// Whether it is a Gather of rows from a float table that is large enough to be worth quantizing.
 bool isEmbedding(const GraphIndex& index, const Node& node);
 
+/// Whether it holds one float for each of so many channels, along its last axis. It may be null.
+bool isRowOf(const Tensor* constant, int64_t channels);
+
 /// Whether its results lie within the range of its first input, so that it can work on codes as they are.
 bool movesValues(const Node& node);
 

@@ -1,6 +1,6 @@
 #include "core/quantize/bias_correction.h"
 
-#include <utility>
+#include <algorithm>
 
 #include "core/base/parallel.h"
 #include "core/kernels/codes.h"
@@ -37,28 +37,16 @@ bool takesShifts(const GraphIndex& index, const Placement& placement, const Node
     const Tensor* weights = storedWeights(index, product.input(1));
     if (weights == nullptr || weights->shape().size() != 2 || product.integer("transA", 0) != 0) return false;
     if (!product.input(2).empty())
-        return isRowOfBiases(index.constant(product.input(2)),
-                             weights->shape()[product.integer("transB", 0) != 0 ? 0 : 1]);
+        return isRowOf(index.constant(product.input(2)), weights->shape()[product.integer("transB", 0) != 0 ? 0 : 1]);
     // ONNX Runtime would make a float Gemm of this and an Add.
     if (product.op == "MatMul" && index.shapeOf(product.outputs[0]).value_or(Shape()).size() == 2) return false;
-    const Node* next = index.soleConsumer(product.outputs[0]);
-    const auto result = placement.tensors.find((next != nullptr && clampOf(index, *next) ? *next : product).outputs[0]);
-    return result == placement.tensors.end() || !result->second.isResult;
+    return !placement.writesCodes(index, product);
 }
 
-Tensor shifted(const Tensor& values, std::span<const float> shifts) {
-    const Tensor result = values.copy();
-    for (size_t start = 0; start < result.size(); start += shifts.size()) {
-        float* const row = &result.values<float>()[start];
-#pragma omp simd
-        for (size_t i = 0; i < shifts.size(); ++i) row[i] += shifts[i];
-    }
+Tensor shifted(const Tensor& bias, std::span<const float> shifts) {
+    const Tensor result(DataType::Float32, bias.shape());
+    std::ranges::transform(bias.values<const float>(), shifts, result.values<float>().begin(), std::plus());
     return result;
-}
-
-bool isRowOfBiases(const Tensor* constant, size_t filters) {
-    return constant != nullptr && constant->type() == DataType::Float32 && constant->size() == filters &&
-           !constant->shape().empty() && std::cmp_equal(constant->shape().back(), filters);
 }
 
 } // namespace quantscope

@@ -14,10 +14,7 @@ std::vector<float> shiftsFor(const Tensor& rows, const FilterShape& shape, const
 /// Whether it is a product with a plain matrix whose export can hold shifts: in its bias, or after its float result.
 bool takesShifts(const GraphIndex& index, const Placement& placement, const Node& product);
 
-/// Whether it holds one value for each filter, along its last axis. It may be null.
-bool isRowOfBiases(const Tensor* constant, size_t filters);
-
-/// Adds one to each value along the last axis.
-Tensor shifted(const Tensor& values, std::span<const float> shifts);
+/// The bias must have one value for each shift.
+Tensor shifted(const Tensor& bias, std::span<const float> shifts);
 
 } // namespace quantscope

@@ -57,9 +57,9 @@ bool EpilogueWriter::hasIntegerKernel(const Node& product) const {
 }
 
 const Node* EpilogueWriter::shiftedAdd(const Node& product) const {
-    const size_t filters = m_weights.shiftsOf(product).size();
+    const int64_t filters = std::ssize(m_weights.shiftsOf(product));
     const Node* add = filters > 0 && product.input(2).empty() ? m_index.soleConsumer(product.outputs[0]) : nullptr;
-    const auto isBias = [&](const std::string& input) { return isRowOfBiases(m_index.constant(input), filters); };
+    const auto isBias = [&](const std::string& input) { return isRowOf(m_index.constant(input), filters); };
     return add != nullptr && add->op == "Add" && std::ranges::any_of(add->inputs, isBias) ? add : nullptr;
 }
 

@@ -9,6 +9,7 @@
 #include "core/base/parallel.h"
 #include "core/kernels/codes.h"
 #include "core/kernels/statistics.h"
+#include "core/model/operators.h"
 
 namespace quantscope {
 namespace {
@@ -116,9 +117,7 @@ Extent finiteExtent(const Tensor& constant, const std::string& name, const Node&
 std::vector<float> biasInInputSteps(const GraphIndex& index, const Node& product, int64_t channels,
                                     const Affine& input) {
     const Tensor* bias = index.constant(product.input(2));
-    if (bias == nullptr ||
-        !(bias->size() == 1 || (std::cmp_equal(bias->size(), channels) && bias->shape().back() == channels)))
-        return {};
+    if (bias == nullptr || !(bias->size() == 1 || isRowOf(bias, channels))) return {};
     finiteExtent(*bias, product.input(2), product);
     std::vector<float> values = bias->toVector<float>();
     values.resize(channels, values[0]);

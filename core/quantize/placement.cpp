@@ -126,6 +126,11 @@ void Placement::takeInputsAsCodes(const GraphIndex& index, const Node& node, con
     }
 }
 
+bool Placement::writesCodes(const GraphIndex& index, const Node& node) const {
+    const auto result = tensors.find(resultsOf(index, node)[0]);
+    return result != tensors.end() && result->second.isResult;
+}
+
 std::set<std::string> Placement::calibrated() const {
     std::set<std::string> names = rounded;
     for (const auto& [name, tensor] : tensors) {

@@ -42,6 +42,9 @@ struct Placement {
     /// range.
     std::set<const Node*> roundingByChannel;
 
+    /// Whether a node's result, after any Relu or Clip that it takes in, is written as codes.
+    [[nodiscard]] bool writesCodes(const GraphIndex& index, const Node& node) const;
+
     /// The tensors that need a range.
     [[nodiscard]] std::set<std::string> calibrated() const;
 

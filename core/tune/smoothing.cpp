@@ -7,6 +7,7 @@
 #include "core/kernels/blocks.h"
 #include "core/model/decode.h"
 #include "core/model/graph_builder.h"
+#include "core/model/operators.h"
 #include "core/model/tied_weights.h"
 #include "core/model/weights.h"
 #include "core/tune/smoothing_factors.h"
@@ -20,11 +21,7 @@ using Slot = std::pair<const Node*, size_t>;
 /// done.
 std::vector<Slot> constantsBehind(const GraphIndex& index, const std::string& tensor, int64_t channels) {
     const Node* node = index.producer(tensor);
-    const auto isPerChannel = [&](size_t slot) {
-        const Tensor* constant = index.constant(node->input(slot));
-        return constant != nullptr && std::cmp_equal(constant->size(), channels) &&
-               constant->shape().back() == channels;
-    };
+    const auto isPerChannel = [&](size_t slot) { return isRowOf(index.constant(node->input(slot)), channels); };
     if (node == nullptr || index.isOutput(tensor)) return {};
     if (node->op == "LayerNormalization" && isPerChannel(1) && isPerChannel(2)) return {{node, 1}, {node, 2}};
     if (node->op.ends_with("Normalization") && node->inputs.size() == 2 && isPerChannel(1)) return {{node, 1}};
