@@ -4,13 +4,14 @@
 
 namespace quantscope {
 
-std::vector<int32_t> summationOrder(const FilterShape& shape, Pairing pairing) {
+std::vector<int32_t> summationOrder(const FilterShape& shape, Pairing pairing, size_t tapMultiple) {
     std::vector<int32_t> order;
     for (int64_t tap = 0; tap < shape.taps; ++tap) {
         for (int64_t channel = 0; channel < shape.groupChannels; ++channel) {
             order.push_back(static_cast<int32_t>(channel * shape.taps + tap));
         }
-        if (pairing == Pairing::WithinTaps && order.size() % 2 == 1) order.push_back(noWeight);
+        while (order.size() % tapMultiple != 0 || (pairing == Pairing::WithinTaps && order.size() % 2 == 1))
+            order.push_back(noWeight);
     }
     order.resize((order.size() + 3) / 4 * 4, noWeight);
     return order;

@@ -31,8 +31,9 @@ enum class Pairing : std::uint8_t {
 inline constexpr int32_t noWeight = -1;
 
 /// The order in which a filter's weights are summed, as indices into its [groupChannels][taps] row. Entries
-/// 2j and 2j + 1 are a pair. `noWeight` fills the gaps, and pads the length to a multiple of four.
-std::vector<int32_t> summationOrder(const FilterShape& shape, Pairing pairing);
+/// 2j and 2j + 1 are a pair. `noWeight` fills the gaps, and pads the length to a multiple of four, and each tap's to
+/// one of `tapMultiple`. That must not move a pair.
+std::vector<int32_t> summationOrder(const FilterShape& shape, Pairing pairing, size_t tapMultiple = 1);
 
 /// DNNLOWP's adjustment: the second weight, shrunk just enough that these two inputs do not clamp.
 int32_t shrinkToFit(int32_t firstInput, int32_t firstWeight, int32_t secondInput, int32_t secondWeight);

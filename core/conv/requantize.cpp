@@ -35,7 +35,10 @@ void requantize(std::span<const int32_t> sums, const Requantizer& requantizer, i
 }
 
 bool Requantizer::onlyShrinks() const {
-    return std::ranges::all_of(multipliers, [](const Multiplier& each) { return std::abs(each.real) < 1; });
+    int grows = 0;
+#pragma omp simd reduction(| : grows)
+    for (size_t i = 0; i < multipliers.size(); ++i) grows |= static_cast<int>(!(std::abs(multipliers[i].real) < 1));
+    return grows == 0;
 }
 
 Multiplier chooseMultiplier(double real, Rounding rounding) {

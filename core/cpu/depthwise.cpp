@@ -12,59 +12,11 @@
 
 #include "core/conv/requantize-inl.h"
 #include "core/cpu/products-inl.h"
+#include "core/cpu/row_copier-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace quantscope::HWY_NAMESPACE {
 namespace {
-
-/// Channels of one buffer, and how far it may be touched.
-template <class Byte>
-struct Channels {
-    Byte* start;
-    int64_t stride;
-    const uint8_t* end;
-};
-
-/// Rows move in whole vectors, so up to a vector after each is overwritten with `fill`, until the next row is written.
-template <int64_t Width, bool IsOneVector>
-void copyRowsIn(const RowCopies& copies, int64_t channels, Channels<const uint8_t> input, Channels<uint8_t> output,
-                bool flipSign, uint8_t fill) {
-    const hn::CappedTag<uint8_t, Width> tag;
-    const int64_t length = copies.length;
-    const int64_t last = IsOneVector ? 0 : (length - 1) / Width * Width;
-    const auto sign = hn::ResizeBitCast(tag, signFlip(flipSign));
-    const auto inRow = hn::VecFromMask(tag, hn::FirstN(tag, copies.length - last));
-    const auto signOrFill = hn::IfVecThenElse(inRow, sign, hn::Set(tag, fill));
-    for (; channels > 0; --channels, input.start += input.stride, output.start += output.stride) {
-        const auto forRows = [&](const auto& copy) HWY_ATTR __attribute__((always_inline)) {
-            for (RowCopies::Run run : copies.runs) {
-                const uint8_t* from = input.start + run.from;
-                uint8_t* to = output.start + run.to;
-                for (; run.count > 0; --run.count, from += run.fromStep, to += run.toStep) copy(from, to);
-            }
-        };
-        if (input.end - input.start < input.stride + Width || output.end - output.start < output.stride + Width) {
-            forRows([&](const uint8_t* from, uint8_t* to) HWY_ATTR {
-                for (int64_t i = 0; i < length; i += Width)
-                    hn::StoreN(hn::LoadN(tag, from + i, length - i) ^ sign, tag, to + i, length - i);
-            });
-        } else {
-            forRows([&](const uint8_t* from, uint8_t* to) HWY_ATTR {
-                for (int64_t i = 0; i < last; i += Width) hn::StoreU(hn::LoadU(tag, from + i) ^ sign, tag, to + i);
-                hn::StoreU((hn::LoadU(tag, from + last) & inRow) ^ signOrFill, tag, to + last);
-            });
-        }
-    }
-}
-
-void copyRows(const RowCopies& copies, int64_t channels, Channels<const uint8_t> input, Channels<uint8_t> output,
-              bool flipSign, uint8_t fill) {
-    if (copies.length == 0) return;
-    const auto copy = copies.length <= 16     ? copyRowsIn<16, true>
-                      : copies.length <= tile ? copyRowsIn<tile, true>
-                                              : copyRowsIn<tile, false>;
-    copy(copies, channels, input, output, flipSign, fill);
-}
 
 /// A lane reads four bytes, so a vector makes every fourth output, or with stride 2 every other. Vector `i` of a tile
 /// starts at this byte.
@@ -75,8 +27,7 @@ constexpr int64_t firstByteOf(int64_t i, int64_t stride) {
 template <int64_t Stride>
 HWY_INLINE Bytes inOutputOrder(Bytes codes) {
     if constexpr (Stride == 1) {
-        return hn::TableLookupBytes(
-            codes, hn::Dup128VecFromValues(bytes, 0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15));
+        return inOwnLanes(codes);
     } else {
         const hn::ScalableTag<uint64_t> halves;
         const auto both = hn::BitCast(
@@ -86,100 +37,170 @@ HWY_INLINE Bytes inOutputOrder(Bytes codes) {
     }
 }
 
-using Terms = std::span<const DepthwiseLayout::Term>;
+/// A term of three weights can move them on by a byte, which saves loading its inputs again.
+constexpr bool hasShortTerms(int64_t stride) {
+    return exactByteProducts && stride == 1;
+}
 
-template <int64_t Stride>
-HWY_INLINE TileSums sumsOfTile(const uint8_t* plane, Terms terms, Ints start) {
-    TileSums totals{start, start, start, start};
-    for (const DepthwiseLayout::Term& term : terms) {
-        const auto weights = hn::BitCast(signedBytes, broadcastWord(term.weights.data()));
-        HWY_UNROLL(4)
-        for (int64_t i = 0; i < 4; ++i)
+/// A term whose weights are broadcast.
+struct LoadedTerm {
+    explicit LoadedTerm(const DepthwiseLayout::Term& term)
+        : offset(term.offset), weights(broadcastWord(term.weights.data())) {}
+
+    template <int64_t Stride>
+    HWY_INLINE void addTo(TileSums& totals, const uint8_t* plane) const {
+        Bytes inputs = hn::Zero(bytes);
+        unrolled<4>([&](int64_t i) HWY_ATTR {
+            const bool moves = hasShortTerms(Stride) && i % 2 == 1;
+            if (!moves) inputs = inOneRegister(hn::LoadU(bytes, plane + offset + firstByteOf(i, Stride)));
             totals[i] =
-                addQuads(ints, hn::LoadU(bytes, plane + term.offset + firstByteOf(i, Stride)), weights, totals[i]);
+                addQuads(inputs, hn::BitCast(signedBytes, moves ? hn::ShiftLeft<8>(weights) : weights), totals[i]);
+        });
     }
-    return totals;
+
+    int64_t offset;
+    Ints weights;
+};
+
+/// Puts a tile's narrowed codes in order, and leaves out the junk.
+struct TileOutputs {
+    std::array<uint8_t, tile> sources;
+    int64_t count;
+};
+
+std::vector<TileOutputs> outputsByTile(const DepthwiseLayout& layout, int64_t stride) {
+    std::array<uint8_t, tile> order{};
+    hn::StoreU((stride == 1 ? inOutputOrder<1> : inOutputOrder<2>)(hn::Iota(bytes, 0)), bytes, order.data());
+    std::vector<TileOutputs> tiles(divideUp(layout.outputs, tile));
+    layout.outOfPlane.forEachByte([&](int64_t from, int64_t /*to*/) {
+        TileOutputs& outputs = tiles[from / tile];
+        outputs.sources[outputs.count++] = order[from % tile];
+    });
+    return tiles;
 }
 
 class Depthwise : public Convolution {
 public:
     Depthwise(const PackedFilters& filters, std::span<const Axis> axes)
-        : m_filters(filters), m_layout(axes, filters.depthwiseWeights, !exactByteProducts) {}
+        : m_filters(filters),
+          m_layout(axes, filters.depthwiseWeights, {hasShortTerms(axes.back().stride) ? 3 : 4, !exactByteProducts}),
+          m_intoPlane(m_layout.intoPlane) {
+        if (picksBytes) m_tiles = outputsByTile(m_layout, axes.back().stride);
+    }
 
     void run(const Activations& input, const OutputStage& stage, Saturation /*none can*/, void* output) const override {
+        const SumScaling scaling(stage.requantizer.value()); // NOLINT(*-optional-access)
+        const std::vector<int32_t> starts = m_filters.startsFor(input, stage, false);
         const int64_t grain = taskProducts / (m_layout.outputs * m_filters.shape.taps);
         parallelFor(input.batch * m_filters.shape.groups, grain, [&](int64_t begin, int64_t end) HWY_ATTR {
-            runChannels(input, stage, begin, end, static_cast<uint8_t*>(output));
+            runChannels(input, scaling, starts, begin, end, static_cast<uint8_t*>(output));
         });
     }
 
 private:
     static constexpr int64_t taskProducts = 1 << 19; // less work than this is not worth waking a thread
-    static constexpr int64_t cachedBytes = 8 << 10;
+    static constexpr int64_t cachedBytes = (picksBytes ? 16 : 8) << 10;
 
-    /// Small planes go through each step together, since a load that follows its store closely has to wait.
-    void runChannels(const Activations& input, const OutputStage& stage, int64_t begin, int64_t end,
-                     uint8_t* output) const {
-        const Requantizer& requantizer = stage.requantizer.value(); // NOLINT(*-optional-access)
-        const SumScaling scaling(requantizer);
+    /// Some channels that go through each step together, since a load that follows its store closely has to wait.
+    struct Batch {
+        const uint8_t* planes;
+        int64_t firstFilter;
+        std::span<const int32_t> starts;
+        std::span<uint8_t> codes;
+        const uint8_t* nextInput;
+    };
+
+    void runChannels(const Activations& input, const SumScaling& scaling, std::span<const int32_t> starts,
+                     int64_t begin, int64_t end, uint8_t* output) const {
         const int64_t together = std::clamp<int64_t>(cachedBytes / m_layout.planeBytes, 1, end - begin);
-        const int64_t codeBytes = (m_layout.outputs + tile - 1) / tile * tile;
+        const int64_t codeBytes = divideUp(m_layout.outputs, tile) * tile;
         const int64_t inputPixels = input.inputPixels();
         const int64_t outputPixels = input.outputPixels();
         const uint8_t zero = input.unsignedZeroPoint();
         // The first term may start a byte early, and the last tile reads on.
-        std::vector<uint8_t> storage(1 + together * m_layout.planeBytes + 3 * tile, zero);
-        uint8_t* const planes = storage.data() + 1;
-        const Tensor codeStorage(DataType::UInt8, {together * codeBytes + tile});
-        uint8_t* const codes = codeStorage.values<uint8_t>().data();
-        const auto convolve =
-            input.axes.back().stride == 1 ? &Depthwise::convolvePlanes<1> : &Depthwise::convolvePlanes<2>;
+        const Tensor planeStorage(DataType::UInt8, {together * m_layout.planeBytes + 4 * tile});
+        const std::span<uint8_t> planes = planeStorage.values<uint8_t>().subspan(tile);
+        std::memset(planes.data() - tile, zero, planeStorage.size());
+        const Tensor codeStorage(DataType::UInt8, {picksBytes ? 0 : together * codeBytes + tile});
+        const auto convolve = input.axes.back().stride == 1 ? &Depthwise::convolve<1> : &Depthwise::convolve<2>;
 
         for (int64_t first = begin, count = 0; first < end; first += count) {
             const int64_t filter = first % m_filters.shape.groups;
             count = std::min({together, end - first, m_filters.shape.groups - filter});
-            copyRows(
-                m_layout.intoPlane, count,
-                {input.codes.bytes.data() + first * inputPixels, inputPixels, std::to_address(input.codes.bytes.end())},
-                {planes, m_layout.planeBytes, std::to_address(storage.end())}, input.codes.isSigned, zero);
-            (this->*convolve)(planes, zero, stage, scaling, filter, filter + count, codes);
-            copyRows(m_layout.outOfPlane, count, {codes, codeBytes, codes + codeStorage.size()},
-                     {output + first * outputPixels, outputPixels, output + end * outputPixels}, requantizer.isSigned,
-                     0);
+            const std::span<const uint8_t> unread = input.codes.bytes.subspan(first * inputPixels);
+            const std::span unwritten(output + first * outputPixels, output + end * outputPixels);
+            const std::span<uint8_t> codes = picksBytes ? unwritten : codeStorage.values<uint8_t>();
+            m_intoPlane.copy(count, {unread, inputPixels}, {planes, m_layout.planeBytes}, input.codes.isSigned, zero);
+            (this->*convolve)(
+                {planes.data(), filter, starts.subspan(filter, count), codes, unread.data() + count * inputPixels},
+                scaling);
+            if (!picksBytes)
+                copyRows(m_layout.outOfPlane, count, {codes, codeBytes}, {unwritten, outputPixels}, scaling.isSigned(),
+                         0);
         }
     }
 
-    /// Rounding is a long chain of steps, so each tile's overlaps the products of the next.
+    /// Where bytes can be picked, the codes are final. Otherwise they are unsigned, and have the planes' junk.
     template <int64_t Stride>
-    HWY_FLATTEN void convolvePlanes(const uint8_t* plane, int64_t zero, const OutputStage& stage,
-                                    const SumScaling& scaling, int64_t first, int64_t end,
-                                    uint8_t* HWY_RESTRICT codes) const {
+    HWY_FLATTEN void convolve(const Batch& batch, const SumScaling& scaling) const {
         const int64_t outputs = m_layout.outputs;
+        const int64_t planeBytes = m_layout.planeBytes;
+        const TileOutputs* const tiles = m_tiles.data();
+        const DepthwiseLayout::Term* terms = m_layout.terms.data() + m_layout.firstTerms[batch.firstFilter];
+        const size_t* firstTerm = &m_layout.firstTerms[batch.firstFilter];
+        const Multiplier* own = &scaling.multiplierOf(batch.firstFilter);
+        const int64_t multiplierStep = scaling.multiplierStep();
+        const Bytes sign = scaling.sign();
+        const uint8_t* plane = batch.planes;
+        const uint8_t* nextInput = batch.nextInput;
+        uint8_t* codes = batch.codes.data();
+        const uint8_t* const end = std::to_address(batch.codes.end());
         scaling.with([&](const auto& toCodes) HWY_ATTR __attribute__((always_inline)) {
-            TileSums waiting{};
-            const Multiplier* multiplier = nullptr;
-            const auto finish = [&]() HWY_ATTR __attribute__((always_inline)) {
-                hn::Store(inOutputOrder<Stride>(toCodes(waiting, *multiplier)), bytes, codes);
-                codes += tile;
-            };
-            for (int64_t filter = first; filter < end; ++filter, plane += m_layout.planeBytes) {
-                const Terms terms = m_layout.termsOf(filter);
-                const Ints start =
-                    hn::Set(ints, static_cast<int32_t>(stage.biasOf(filter) - zero * m_filters.sums[filter]));
-                const Multiplier* const own = &scaling.multiplierOf(filter);
-                for (int64_t at = 0; at < outputs; at += tile) {
-                    const TileSums sums = sumsOfTile<Stride>(plane + at * Stride, terms, start);
-                    if (multiplier != nullptr) finish();
-                    waiting = sums;
-                    multiplier = own;
+            for (const int32_t& start : batch.starts) {
+                const Ints first = broadcastWord(&start);
+                const Multiplier multiplier = *own;
+                const size_t termCount = firstTerm[1] - firstTerm[0];
+                const auto forTiles = [&](const auto& addTerms) HWY_ATTR __attribute__((always_inline)) {
+                    const TileOutputs* kept = tiles;
+                    const uint8_t* at = plane;
+                    do {
+                        TileSums sums{first, first, first, first};
+                        addTerms(sums, at);
+                        unrolled<4>([&](int64_t i) HWY_ATTR { sums[i] = inOneRegister(sums[i]); });
+                        const Bytes found = toCodes(sums, multiplier);
+                        if constexpr (picksBytes) {
+                            const auto sources = hn::IndicesFromVec(bytes, hn::LoadU(bytes, kept->sources.data()));
+                            storeUpTo(hn::TableLookupLanes(found, sources) ^ sign, codes, end - codes);
+                            codes += kept++->count;
+                        } else {
+                            hn::Store(inOutputOrder<Stride>(found), bytes, std::exchange(codes, codes + tile));
+                        }
+                        unrolled<Stride * Stride>([&](int64_t i) { __builtin_prefetch(nextInput + i * tile, 0, 2); });
+                        nextInput += Stride * Stride * tile;
+                    } while ((at += Stride * tile) < plane + Stride * outputs);
+                };
+                if (termCount == 3) { // a 3x3 window, whose weights can stay in registers
+                    forTiles([loaded = std::array{LoadedTerm(terms[0]), LoadedTerm(terms[1]), LoadedTerm(terms[2])}](
+                                 TileSums& sums, const uint8_t* at) HWY_ATTR {
+                        unrolled<3>([&](int64_t i) HWY_ATTR { loaded[i].template addTo<Stride>(sums, at); });
+                    });
+                } else {
+                    forTiles([&](TileSums& sums, const uint8_t* at) HWY_ATTR {
+                        for (const auto& term : std::span(terms, termCount)) LoadedTerm(term).addTo<Stride>(sums, at);
+                    });
                 }
+                terms += termCount;
+                ++firstTerm;
+                plane += planeBytes;
+                own += multiplierStep;
             }
-            finish();
         });
     }
 
     const PackedFilters& m_filters;
     DepthwiseLayout m_layout;
+    RowCopier m_intoPlane;
+    std::vector<TileOutputs> m_tiles;
 };
 
 } // namespace

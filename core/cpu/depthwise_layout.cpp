@@ -9,6 +9,7 @@ namespace quantscope {
 namespace {
 
 using Term = DepthwiseLayout::Term;
+using TermLimits = DepthwiseLayout::TermLimits;
 
 struct Row {
     int64_t from;
@@ -43,21 +44,21 @@ int64_t coveredInputs(const Axis& axis) {
 }
 
 /// The most that one term at `start` can take of a row's weights, which stand at their distances along it.
-Term termAt(std::span<const int16_t> row, int64_t start, bool pairsMayClamp) {
+Term termAt(std::span<const int16_t> row, int64_t start, TermLimits limits) {
     Term term{start, {}};
-    for (int64_t i = std::max<int64_t>(-start, 0); i < 4 && start + i < std::ssize(row); ++i) {
+    for (int64_t i = std::max<int64_t>(-start, 0); i < limits.length && start + i < std::ssize(row); ++i) {
         const auto weight = static_cast<int8_t>(std::clamp<int16_t>(row[start + i], -128, 127));
-        if (!pairsMayClamp || i % 2 == 0 || !isRisky(term.weights[i - 1], weight)) term.weights[i] = weight;
+        if (!limits.pairsMayClamp || i % 2 == 0 || !isRisky(term.weights[i - 1], weight)) term.weights[i] = weight;
     }
     return term;
 }
 
 /// Takes terms out of `row` until nothing is left. Starting a term one byte early pairs its weights the other way.
-void takeTerms(std::span<int16_t> row, int64_t offset, bool pairsMayClamp, std::vector<Term>& terms) {
+void takeTerms(std::span<int16_t> row, int64_t offset, TermLimits limits, std::vector<Term>& terms) {
     for (int64_t first = 0; first < std::ssize(row); ++first) {
         while (row[first] != 0) {
-            const Term even = termAt(row, first, pairsMayClamp);
-            const Term odd = termAt(row, first - 1, pairsMayClamp);
+            const Term even = termAt(row, first, limits);
+            const Term odd = termAt(row, first - 1, limits);
             const Term& term = std::ranges::count(odd.weights, 0) < std::ranges::count(even.weights, 0) ? odd : even;
             for (int64_t i = 0; i < 4; ++i) {
                 if (term.weights[i] != 0) row[term.offset + i] -= term.weights[i];
@@ -107,7 +108,7 @@ struct RowPlaces {
 
 } // namespace
 
-DepthwiseLayout::DepthwiseLayout(std::span<const Axis> axes, std::span<const int16_t> weights, bool pairsMayClamp) {
+DepthwiseLayout::DepthwiseLayout(std::span<const Axis> axes, std::span<const int16_t> weights, TermLimits limits) {
     // The padding before a row also serves as that after the one before it.
     const Axis& last = axes.back();
     const int64_t rowBytes = std::max(last.padBefore + coveredInputs(last), covered(last) - last.padBefore);
@@ -120,16 +121,17 @@ DepthwiseLayout::DepthwiseLayout(std::span<const Axis> axes, std::span<const int
     std::vector<Row> outputRows;
     for (const int64_t place : places.outputs)
         outputRows.push_back({place / last.stride, std::ssize(outputRows) * last.output()});
+    constexpr int64_t cacheLine = 64;
     intoPlane = inRuns(places.inputs, coveredInputs(last));
     outOfPlane = inRuns(outputRows, last.output());
-    planeBytes = places.bytes + last.padBefore;
+    planeBytes = (places.bytes + last.padBefore + cacheLine - 1) / cacheLine * cacheLine;
     outputs = outputRows.back().from + last.output();
 
     std::vector<int16_t> row(last.reach());
     for (auto weight = weights.begin(); weight != weights.end(); firstTerms.push_back(terms.size())) {
         for (const int64_t offset : places.tapRows) {
             for (int64_t tap = 0; tap < last.kernel; ++tap) row[tap * last.dilation] = *weight++;
-            takeTerms(row, offset, pairsMayClamp, terms);
+            takeTerms(row, offset, limits, terms);
         }
     }
 }

@@ -21,6 +21,15 @@ struct RowCopies {
     };
     std::vector<Run> runs; ///< in the order of their places
     int64_t length = 0;
+
+    template <class Visit>
+    void forEachByte(const Visit& visit) const {
+        for (Run run : runs) {
+            for (; run.count > 0; --run.count, run.from += run.fromStep, run.to += run.toStep) {
+                for (int64_t i = 0; i < length; ++i) visit(run.from + i, run.to + i);
+            }
+        }
+    }
 };
 
 /// Makes a depthwise convolution one flat loop, with no packing and no masks.
@@ -34,19 +43,20 @@ struct DepthwiseLayout {
         std::array<int8_t, 4> weights;
     };
 
-    /// `weights` are [channel][tap]. If `pairsMayClamp`, no term has a pair that could.
-    DepthwiseLayout(std::span<const Axis> axes, std::span<const int16_t> weights, bool pairsMayClamp);
+    struct TermLimits {
+        int64_t length;     ///< the weights after this many are zero
+        bool pairsMayClamp; ///< so no term may have a pair that could
+    };
 
-    [[nodiscard]] std::span<const Term> termsOf(int64_t channel) const {
-        return {terms.data() + firstTerms[channel], terms.data() + firstTerms[channel + 1]};
-    }
+    /// `weights` are [channel][tap].
+    DepthwiseLayout(std::span<const Axis> axes, std::span<const int16_t> weights, TermLimits limits);
 
     int64_t planeBytes = 0;
     int64_t outputs = 0; ///< junk included
     RowCopies intoPlane;
     RowCopies outOfPlane;
     std::vector<Term> terms;
-    std::vector<size_t> firstTerms{0};
+    std::vector<size_t> firstTerms{0}; ///< of each channel, and then the end
 };
 
 } // namespace quantscope

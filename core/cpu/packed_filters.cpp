@@ -83,6 +83,17 @@ int64_t chooseRunKind(const Filters& filters, const std::vector<int32_t>& order)
     return std::ranges::min_element(PackedFilters::runLengths, {}, costOf) - PackedFilters::runLengths.begin();
 }
 
+/// Filling each tap's last quad wastes products, and saves packing the input for every tap. The products must then mask
+/// their inputs, which only the cheap exact ones can afford.
+bool suitsSections(const FilterShape& shape, Pairing pairing) {
+    constexpr int64_t packingCost = 12; // in filters
+    constexpr int64_t fewestChannels = 12;
+    const int64_t channels = shape.groupChannels;
+    return hasExactByteProducts() && channels >= fewestChannels &&
+           (pairing != Pairing::AcrossTaps || channels % 2 == 0) &&
+           (-channels & 3) * shape.groupFilters() < packingCost * channels;
+}
+
 int32_t sumOf(const Filters& filters, int64_t filter) {
     const int64_t depth = filters.shape.depth();
     const uint8_t* const codes = filters.codes.bytes.data() + filter * depth;
@@ -99,6 +110,7 @@ struct Lane {
     int64_t lane;
     int64_t firstQuad;
     int64_t endQuad;
+    int64_t sectionQuads;
     RunTotals& totals;
 
     void takeRisky(std::vector<PackedFilters::ListedPair>& listed) const {
@@ -115,7 +127,8 @@ struct Lane {
     void take(int64_t quad, std::vector<PackedFilters::ListedPair>& listed) const {
         totals.magnitudes[lane] -= magnitude(quad);
         totals.sums[lane] -= pair(quad)[0] + pair(quad)[1];
-        listed.push_back({static_cast<int32_t>(2 * quad + lane % 2),
+        listed.push_back({static_cast<int32_t>(quad / sectionQuads),
+                          static_cast<int32_t>(quad % sectionQuads * 2 + lane % 2),
                           {std::exchange(pair(quad)[0], 0), std::exchange(pair(quad)[1], 0)}});
     }
 
@@ -128,17 +141,18 @@ struct Lane {
 PackedFilters::PackedFilters(const Filters& filters, Pairing pairing)
     : shape(filters.shape),
       pairing(pairing),
+      sections(suitsSections(shape, pairing) ? shape.taps : 1),
       sums(shape.outChannels),
       midpoints(shape.outChannels),
       groupBlocks((shape.groupFilters() + blockRows - 1) / blockRows) {
-    const std::vector<int32_t> order = summationOrder(shape, pairing);
+    const std::vector<int32_t> order = summationOrder(shape, pairing, sections > 1 ? 4 : 1);
     const int64_t places = std::ssize(order);
     const int64_t blocks = shape.groups * groupBlocks;
     if (!hasExactByteProducts()) {
         m_runKind = chooseRunKind(filters, order);
         m_runs = (places + runLengths[m_runKind] - 1) / runLengths[m_runKind];
     }
-    m_quads.resize((blocks + 1) * blockRows * places);
+    m_quads.resize(((blocks + 1) * places + 4 * spareQuads) * blockRows);
     m_runStarts.resize((blocks + 1) * lanes * m_runs);
     m_listed.resize(blocks + 1);
     const auto taps = static_cast<int32_t>(shape.taps);
@@ -175,7 +189,7 @@ void PackedFilters::listPairs(int64_t block, std::span<int32_t> rowMidpoints) {
         const int64_t end = std::min((run + 1) * runQuads, quadCount);
         RunTotals totals(quads + run * runQuads * 2 * lanes, end - run * runQuads);
         for (int64_t i = 0; i < lanes; ++i) {
-            const auto lane = [&] { return Lane{quads, i, run * runQuads, end, totals}; };
+            const auto lane = [&] { return Lane{quads, i, run * runQuads, end, quadCount / sections, totals}; };
             if (totals.isRisky[i] != 0) lane().takeRisky((pairing == Pairing::None ? exact : counted)[i / 2]);
             while (totals.magnitudes[i] > largestRunMagnitude && m_runs > 0) lane().takeLargest(exact[i / 2]);
         }
@@ -201,6 +215,21 @@ void PackedFilters::packDepthwise(const Filters& filters) {
                                                             forChannel(filters.zeroPoints, filter)));
         }
     }
+}
+
+std::vector<int32_t> PackedFilters::startsFor(const Activations& input, const OutputStage& stage, bool inRuns) const {
+    std::vector<int32_t> starts(shape.outChannels);
+    std::ranges::copy(stage.bias, starts.begin());
+    const uint32_t zero = input.unsignedZeroPoint();
+    const uint32_t kept = inRuns ? UINT32_MAX : 0;
+    int32_t* const values = starts.data();
+    const int32_t* const taken = midpoints.data();
+    const int32_t* const totals = sums.data();
+    const int64_t count = shape.outChannels;
+#pragma omp simd
+    for (int64_t i = 0; i < count; ++i)
+        values[i] = static_cast<int32_t>(values[i] + (taken[i] & kept) - zero * totals[i]);
+    return starts;
 }
 
 uint64_t PackedFilters::riskyPairs() const {

@@ -23,6 +23,9 @@ struct PackedFilters {
     /// Filters whose weights are interleaved, so that one pass over the input serves them all.
     static constexpr int64_t blockRows = 8;
 
+    /// How many quads a kernel may read past the end of a block.
+    static constexpr int64_t spareQuads = 16;
+
     /// How many places a run may have.
     static constexpr std::array<int64_t, 4> runLengths{8, 12, 16, 24};
 
@@ -32,7 +35,8 @@ struct PackedFilters {
     };
 
     struct ListedPair {
-        int32_t pair; ///< its place in the summation order
+        int32_t section;
+        int32_t pair; ///< its place in that section
         std::array<int16_t, 2> weights;
     };
 
@@ -69,8 +73,15 @@ struct PackedFilters {
 
     [[nodiscard]] uint64_t riskyPairs() const;
 
+    /// What each filter's sum starts from: its bias, less the input zero point's share. Sums `inRuns` add the midpoints
+    /// too.
+    [[nodiscard]] std::vector<int32_t> startsFor(const Activations& input, const OutputStage& stage, bool inRuns) const;
+
     FilterShape shape;
     Pairing pairing;
+
+    /// One for each tap, if each tap has whole quads of places, so that all can read one copy of the input. Else one.
+    int64_t sections;
     std::vector<Source> sources;     ///< what each place in the summation order reads
     std::vector<int32_t> zeroPoints; ///< for each filter; empty if all are zero
     std::vector<int32_t> sums;       ///< for each filter, of weights less the zero point

@@ -1,7 +1,5 @@
-// Packs the inputs of one strip of a dense convolution.
-//
-// A panel holds the strip's inputs as [tile][place / 4][pixel][place % 4]: each 32-bit lane is one output pixel,
-// and carries four inputs that meet four broadcast weights.
+// Lays out the inputs of a dense convolution. Each 32-bit lane is one output pixel, and carries a quad: four inputs
+// that meet four broadcast weights.
 
 // Highway compiles this file once for each instruction set, so its guard must toggle.
 #if defined(QUANTSCOPE_PANEL_INL_H) == defined(HWY_TARGET_TOGGLE)
@@ -16,6 +14,40 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace quantscope::HWY_NAMESPACE {
+
+/// The quads of one strip, in sections. A packed panel is one section of [tile][quad][pixel]. Otherwise each tap is a
+/// section, and reads the same [quad][pixel] at its own offset.
+struct Panel {
+    const uint8_t* start;
+    int64_t pixels;
+    int64_t quads; ///< in each section
+    int64_t quadStride;
+    int64_t tileStride;
+    std::span<const int64_t> offsets; ///< of the sections
+    const uint8_t* masks;             ///< [section][pixel][4], or null
+    int64_t maskStride;
+    uint8_t padding;
+
+    /// `pixel` is the first of a tile.
+    [[nodiscard]] const uint8_t* tileAt(int64_t section, int64_t pixel) const {
+        return start + offsets[section] + static_cast<uint64_t>(pixel) / tile * tileStride;
+    }
+
+    [[nodiscard]] const uint8_t* masksAt(int64_t section, int64_t pixel) const {
+        return masks + section * maskStride + 4 * pixel;
+    }
+
+    /// Copies all the quads of one pixel.
+    void gather(int64_t pixel, uint32_t* HWY_RESTRICT to) const {
+        for (int64_t section = 0; section < std::ssize(offsets); ++section, to += quads) {
+            const uint8_t* const from = tileAt(section, pixel) + pixel % tile * 4;
+            if (masks != nullptr && *masksAt(section, pixel) == 0)
+                std::fill_n(to, quads, padding * 0x01010101U);
+            else
+                for (int64_t quad = 0; quad < quads; ++quad) std::memcpy(to + quad, from + quad * quadStride, 4);
+        }
+    }
+};
 
 /// A run of output pixels, and the means to read each tap's inputs for it.
 struct Strip {
@@ -47,7 +79,7 @@ void packMasked(const Strip& strip, const PackedFilters& filters, const int64_t*
         }
         for (int64_t pixel = 0; pixel < in.length; pixel += tile) {
             const auto load = [&](size_t i) HWY_ATTR {
-                const Bytes loaded = hn::LoadU(bytes, values[i] + pixel);
+                const Bytes loaded = inOneRegister(hn::LoadU(bytes, values[i] + pixel));
                 if constexpr (Mode == Masking::None) return loaded;
                 const Bytes mask = hn::LoadU(bytes, in.masks + masks[i] + pixel);
                 return Mode == Masking::Zeros ? loaded & mask : hn::IfVecThenElse(mask, loaded, padding);
@@ -61,6 +93,19 @@ void packMasked(const Strip& strip, const PackedFilters& filters, const int64_t*
 inline void packPanel(const Strip& strip, const PackedFilters& filters, const int64_t* offsets, uint8_t* panel) {
     const auto masked = strip.padding == 0 ? packMasked<Masking::Zeros> : packMasked<Masking::Padding>;
     (strip.masks == nullptr ? packMasked<Masking::None> : masked)(strip, filters, offsets, panel);
+}
+
+/// Joins `length` bytes of up to four channels into quads. `length` is a whole number of tiles.
+inline void interleaveChannels(std::span<const uint8_t> memory, int64_t start, int64_t channelStride, int64_t channels,
+                               int64_t length, uint8_t* HWY_RESTRICT quads) {
+    std::array<std::array<uint8_t, tile>, 4> spare; // NOLINT(*-member-init): junk is masked or dropped
+    for (int64_t at = 0; at < length; at += tile) {
+        const auto load = [&](int64_t i) HWY_ATTR {
+            const int64_t from = start + std::min(i, channels - 1) * channelStride + at;
+            return inOneRegister(hn::LoadU(bytes, readable(memory, from, tile, spare[i].data())));
+        };
+        hn::StoreInterleaved4(load(0), load(1), load(2), load(3), bytes, quads + 4 * at);
+    }
 }
 
 } // namespace quantscope::HWY_NAMESPACE

@@ -46,13 +46,13 @@ struct Planes {
 
 class Resampler {
 public:
-    explicit Resampler(const Window& window) : m_window(window), m_isNarrow(window.rowAxis().output() <= narrow) {
+    explicit Resampler(const Window& window)
+        : m_window(window), m_step(std::clamp<int64_t>(std::bit_ceil<uint64_t>(window.rowAxis().output()), 16, tile)) {
         if (window.readsInputAsItIs()) return;
         const int64_t width = window.rowAxis().output();
-        const int64_t step = m_isNarrow ? narrow : tile;
         int64_t to = 0;
         for (const auto [source, before, count] : window.rows()) {
-            for (int64_t i = 0; i < count; i += step)
+            for (int64_t i = 0; i < count; i += m_step)
                 m_moves.push_back({source + i * window.rowAxis().stride, to + before + i});
             if (before > 0) m_gaps.push_back({to, before});
             if (before + count < width) m_gaps.push_back({to + before + count, width - before - count});
@@ -85,8 +85,9 @@ public:
                     const uint8_t* const from =
                         readable(input.bytes, (firstChannel + channel) * inputPixels, reach, spareBytes);
                     uint8_t* const to = planes + channel * stride;
-                    m_isNarrow ? resample(hn::CappedTag<uint8_t, narrow>(), from, input.isSigned, to)
-                               : resample(bytes, from, input.isSigned, to);
+                    m_step == tile ? resample(bytes, from, input.isSigned, to)
+                    : m_step == 16 ? resample(hn::CappedTag<uint8_t, 16>(), from, input.isSigned, to)
+                                   : resample(hn::CappedTag<uint8_t, 32>(), from, input.isSigned, to);
                     for (const auto [at, length] : m_gaps)
                         length == 1 ? void(to[at] = padding) : void(std::fill_n(to + at, length, padding));
                 }
@@ -96,8 +97,6 @@ public:
     }
 
 private:
-    static constexpr int64_t narrow = 16;
-
     /// One vector of a row. It may run into what follows, which is written later.
     struct Move {
         int64_t from;
@@ -130,7 +129,7 @@ private:
     }
 
     const Window& m_window;
-    bool m_isNarrow;
+    int64_t m_step; ///< narrow rows move faster in narrow vectors
     std::vector<Move> m_moves;
     std::vector<Gap> m_gaps;
 };

@@ -15,7 +15,7 @@ void maxPoolChannels(const Activations& input, int64_t channels, uint8_t* output
     const int64_t pixels = window.pixels();
     const int64_t length = pixels + tile;
     std::vector<uint8_t> masks(window.taps() * length);
-    window.writeMasks(0, length, masks.data());
+    window.writeMasks(0, length, 1, masks.data());
 
     parallelFor(input.batch * channels, (1 << 16) / length, [&](int64_t begin, int64_t end) HWY_ATTR {
         std::array<uint8_t, tile> spare{};

@@ -10,6 +10,7 @@
 
 #include <cstring>
 
+#include "core/cpu/packed_filters.h"
 #include "core/kernels/vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -17,11 +18,21 @@ namespace quantscope::HWY_NAMESPACE {
 
 inline constexpr bool exactByteProducts = !HWY_ARCH_X86 || HWY_TARGET <= HWY_AVX3_DL;
 
-/// Four bytes in every 32-bit lane.
+/// Four bytes in every 32-bit lane, or eight in every two.
+template <class Word = int32_t>
 HWY_INLINE Ints broadcastWord(const void* word) {
-    int32_t value = 0;
+    Word value = 0;
     std::memcpy(&value, word, sizeof value);
-    return hn::Set(ints, value);
+    return hn::BitCast(ints, hn::Set(hn::ScalableTag<Word>(), value));
+}
+
+/// Calls `use` with the quads in a block's runs as a constant, since a run of known length is unrolled.
+template <size_t Kind = 0, class Use>
+HWY_INLINE auto withRunQuads(const PackedFilters::Block& block, const Use& use) {
+    if constexpr (!exactByteProducts && Kind + 1 < PackedFilters::runLengths.size()) {
+        if (block.runKind != Kind) return withRunQuads<Kind + 1>(block, use);
+    }
+    return use(std::integral_constant<int64_t, PackedFilters::runLengths[Kind] / 4>());
 }
 
 /// Adds each lane's two 16-bit values.
@@ -31,14 +42,10 @@ HWY_INLINE hn::Vec<Tag> widened(Tag tag, Pairs pairs) {
 }
 
 /// Without exact byte products, no pair of the weights may be risky.
-template <class Tag, class Inputs, class Weights>
-HWY_INLINE hn::Vec<Tag> addQuads(Tag tag, Inputs inputs, Weights weights, hn::Vec<Tag> sums) {
-    if constexpr (exactByteProducts) {
-        return inOneRegister(hn::SumOfMulQuadAccumulate(tag, inputs, weights, sums));
-    } else {
-        return inOneRegister(sums +
-                             widened(tag, hn::SatWidenMulPairwiseAdd(hn::RepartitionToNarrow<Tag>(), inputs, weights)));
-    }
+template <class Weights>
+HWY_INLINE Ints addQuads(Bytes inputs, Weights weights, Ints sums) {
+    if constexpr (exactByteProducts) return inOneRegister(hn::SumOfMulQuadAccumulate(ints, inputs, weights, sums));
+    return inOneRegister(sums + widened(ints, hn::SatWidenMulPairwiseAdd(shorts, inputs, weights)));
 }
 
 } // namespace quantscope::HWY_NAMESPACE

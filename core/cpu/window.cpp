@@ -8,12 +8,14 @@ namespace quantscope {
 namespace {
 
 /// Clears the pixels whose coordinate along one axis, moved by `shift`, leaves [0, size).
-void clearOutside(int64_t shift, int64_t size, int64_t step, int64_t first, int64_t length, uint8_t* mask) {
+void clearOutside(int64_t shift, int64_t size, int64_t step, int64_t first, int64_t length, std::span<uint8_t> masks) {
     const int64_t period = size * step;
     const int64_t width = std::min(std::abs(shift), size) * step;
     if (width == 0) return;
     for (int64_t start = (shift < 0 ? 0 : period - width) - first % period; start < length; start += period) {
-        for (int64_t i = std::max<int64_t>(start, 0); i < std::min(start + width, length); ++i) mask[i] = 0;
+        const int64_t from = std::max<int64_t>(start, 0);
+        const int64_t count = std::min(start + width, length) - from;
+        for (int64_t at = from; count > 0 && at < std::ssize(masks); at += length) std::fill_n(&masks[at], count, 0);
     }
 }
 
@@ -104,18 +106,17 @@ std::vector<Window::Row> Window::rows() const {
     return rows;
 }
 
-void Window::writeMasks(int64_t first, int64_t length, uint8_t* masks) const {
+void Window::writeMasks(int64_t first, int64_t pixels, int64_t pixelBytes, uint8_t* masks) const {
     // From the last axis outward: each tap along an axis starts from a copy of the masks of the axes after it.
+    const int64_t length = pixels * pixelBytes;
     std::memset(masks, 0xFF, length);
-    int64_t written = 1;
-    int64_t step = 1;
+    int64_t written = length;
+    int64_t step = pixelBytes;
     for (auto plan = m_axes.rbegin(); plan != m_axes.rend(); ++plan) {
         for (int64_t tap = plan->axis.kernel; tap-- > 0;) {
-            uint8_t* block = masks + tap * written * length;
-            if (tap > 0) std::memcpy(block, masks, written * length);
-            for (int64_t inner = 0; inner < written; ++inner) {
-                clearOutside(plan->shiftOfTap[tap], plan->axis.output(), step, first, length, block + inner * length);
-            }
+            const std::span block(masks + tap * written, written);
+            if (tap > 0) std::memcpy(block.data(), masks, written);
+            clearOutside(plan->shiftOfTap[tap], plan->axis.output(), step, first * pixelBytes, length, block);
         }
         written *= plan->axis.kernel;
         step *= plan->axis.output();

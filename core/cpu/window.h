@@ -35,8 +35,9 @@ public:
     [[nodiscard]] std::vector<Row> rows() const;
     [[nodiscard]] const Axis& rowAxis() const { return m_axes.back().axis; }
 
-    /// Writes `length` bytes for each tap: 0xFF where pixel `first + i` reads the plane, 0 where it reads padding.
-    void writeMasks(int64_t first, int64_t length, uint8_t* masks) const;
+    /// Writes `pixelBytes` for each tap and pixel: 0xFF where pixel `first + i` reads the plane, 0 where it reads
+    /// padding.
+    void writeMasks(int64_t first, int64_t pixels, int64_t pixelBytes, uint8_t* masks) const;
 
 private:
     struct AxisPlan {

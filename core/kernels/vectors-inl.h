@@ -13,6 +13,7 @@
 #include <array>
 #include <bit>
 #include <span>
+#include <utility>
 
 HWY_BEFORE_NAMESPACE();
 namespace quantscope::HWY_NAMESPACE {
@@ -33,6 +34,10 @@ using Floats = hn::Vec<hn::ScalableTag<float>>;
 inline constexpr int64_t lanes = hn::MaxLanes(ints);
 inline constexpr int64_t tile = hn::MaxLanes(bytes);
 
+constexpr int64_t divideUp(int64_t count, int64_t size) {
+    return (count + size - 1) / size;
+}
+
 /// For a running sum. GCC otherwise keeps it twice, under two element types, which fills a loop with moves.
 template <class Vector>
 HWY_INLINE Vector inOneRegister(Vector sum) {
@@ -40,6 +45,14 @@ HWY_INLINE Vector inOneRegister(Vector sum) {
     asm("" : "+v"(sum.raw));
 #endif
     return sum;
+}
+
+/// Calls `step` with each index as a constant. GCC unrolls a plain loop too late to keep a large array in registers.
+template <int64_t Count, class Step>
+HWY_INLINE void unrolled(const Step& step) {
+    [&]<int64_t... Index>(std::integer_sequence<int64_t, Index...>) HWY_ATTR __attribute__((always_inline)) {
+        (step(std::integral_constant<int64_t, Index>()), ...);
+    }(std::make_integer_sequence<int64_t, Count>());
 }
 
 /// Signed codes are handled as unsigned ones, 128 higher. XOR with this converts either way.

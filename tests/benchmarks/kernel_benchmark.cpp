@@ -112,24 +112,30 @@ private:
 };
 
 void timeLayers(const std::vector<Workload>& workloads) {
-    const std::vector<double> oneDnn = oneDnnSeconds(workloads, false);
-    const std::vector<double> oneDnnAvx2 = oneDnnSeconds(workloads, true);
+    const std::vector<double> oneDnnAvx2 = oneDnnAvx2Seconds(workloads);
     std::vector<std::vector<std::string>> rows{
         {"GMAC/s", "", "Exact", "ORT", "oneDNN", "Counting", "oneDNN AVX2", "Exact, 2 threads"}};
     GeometricMeans means;
     for (size_t i = 0; i < workloads.size(); ++i) {
         const Workload& workload = workloads[i];
         const Tensor safe = safeWeights(workload);
-        const double exact = ourSeconds(workload, safe, Pairing::None, 1);
-        const double runtime = onnxRuntimeSeconds(workload, safe);
-        const double counting = ourSeconds(workload, workload.weights, pairingOf(workload), 1);
-        const double parallel = ourSeconds(workload, safe, Pairing::None, 2);
+        // The contenders take turns, so that a busy spell on the machine slows them all.
+        constexpr int turns = 4;
+        std::array<double, 5> best{INFINITY, INFINITY, INFINITY, INFINITY, INFINITY};
+        for (int turn = 0; turn < turns; ++turn) {
+            const std::array seconds{ourSeconds(workload, safe, Pairing::None, 1), onnxRuntimeSeconds(workload, safe),
+                                     oneDnnSeconds(workload),
+                                     ourSeconds(workload, workload.weights, pairingOf(workload), 1),
+                                     ourSeconds(workload, safe, Pairing::None, 2)};
+            std::ranges::transform(best, seconds, best.begin(), std::ranges::min);
+        }
+        const auto [exact, runtime, oneDnn, counting, parallel] = best;
         rows.push_back({workload.family, workload.describe()});
-        for (const double seconds : {exact, runtime, oneDnn[i], counting, oneDnnAvx2[i], parallel})
+        for (const double seconds : {exact, runtime, oneDnn, counting, oneDnnAvx2[i], parallel})
             rows.back().push_back(fmt::format("{:.1f}", workload.products() / seconds / 1e9));
         means.add(workload.isDense() ? "exact, dense layers, over the faster peer"
                                      : "exact, depthwise and first layers, over the faster peer",
-                  std::min(runtime, oneDnn[i]) / exact);
+                  std::min(runtime, oneDnn) / exact);
         means.add("saturating with counts, over oneDNN held to AVX2", oneDnnAvx2[i] / counting);
         if (workload.products() > 5e7)
             means.add("two threads over one, on layers above 50 million products", exact / parallel);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <oneapi/dnnl/dnnl.hpp>
+#include <random>
 
 #include "tests/benchmarks/workloads.h"
 
@@ -14,28 +15,33 @@ using Memory = dnnl::memory;
 using Type = Memory::data_type;
 using Tag = Memory::format_tag;
 
-double timeOne(const Workload& workload) {
+} // namespace
+
+double oneDnnSeconds(const Workload& workload) {
     const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
     dnnl::stream stream(engine);
-    const auto filled = [&](const Memory::desc& description, uint8_t byte) {
+    const auto filled = [&](const Memory::desc& description, auto nextByte) {
         Memory memory(description, engine);
-        std::fill_n(static_cast<uint8_t*>(memory.get_data_handle()), description.get_size(), byte);
+        std::generate_n(static_cast<uint8_t*>(memory.get_data_handle()), description.get_size(), nextByte);
         return memory;
     };
+    const std::minstd_rand noise; // NOLINT(cert-msc*)
+    const auto zeros = [] { return 0; };
+    const auto scales = [] { return 0x3C; }; // four of these are about 0.01
     const FilterShape& shape = workload.shape;
     const int64_t out = shape.outChannels;
     dnnl::primitive_attr attributes;
     attributes.set_scales_mask(DNNL_ARG_DST, 0);
 
-    // Its integer kernels take the same time for any values. Scales of 0x3C3C3C3C are about 0.01.
+    // Operands are noise, as for the others, since the power that they draw can move the clock.
     const auto time = [&](const auto& description, const dnnl::primitive& primitive) {
         const std::unordered_map<int, Memory> arguments{
-            {DNNL_ARG_SRC, filled(description.src_desc(), 7)},
-            {DNNL_ARG_WEIGHTS, filled(description.weights_desc(), 3)},
-            {DNNL_ARG_BIAS, filled(description.bias_desc(), 0)},
-            {DNNL_ARG_DST, filled(description.dst_desc(), 0)},
-            {DNNL_ARG_ATTR_SCALES | DNNL_ARG_WEIGHTS, filled({{out}, Type::f32, Tag::x}, 0x3C)},
-            {DNNL_ARG_ATTR_SCALES | DNNL_ARG_DST, filled({{1}, Type::f32, Tag::x}, 0x3C)}};
+            {DNNL_ARG_SRC, filled(description.src_desc(), noise)},
+            {DNNL_ARG_WEIGHTS, filled(description.weights_desc(), noise)},
+            {DNNL_ARG_BIAS, filled(description.bias_desc(), zeros)},
+            {DNNL_ARG_DST, filled(description.dst_desc(), zeros)},
+            {DNNL_ARG_ATTR_SCALES | DNNL_ARG_WEIGHTS, filled({{out}, Type::f32, Tag::x}, scales)},
+            {DNNL_ARG_ATTR_SCALES | DNNL_ARG_DST, filled({{1}, Type::f32, Tag::x}, scales)}};
         return bestSeconds([&] {
             primitive.execute(stream, arguments);
             stream.wait();
@@ -63,15 +69,13 @@ double timeOne(const Workload& workload) {
     return time(description, dnnl::convolution_forward(description));
 }
 
-} // namespace
-
-std::vector<double> oneDnnSeconds(const std::vector<Workload>& workloads, bool heldToAvx2) {
+std::vector<double> oneDnnAvx2Seconds(const std::vector<Workload>& workloads) {
     const size_t bytes = workloads.size() * sizeof(double);
     auto* const shared =
         static_cast<double*>(::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
     if (::fork() == 0) {
-        if (heldToAvx2) dnnl::set_max_cpu_isa(dnnl::cpu_isa::avx2);
-        std::ranges::transform(workloads, shared, timeOne);
+        dnnl::set_max_cpu_isa(dnnl::cpu_isa::avx2);
+        std::ranges::transform(workloads, shared, oneDnnSeconds);
         ::_exit(0);
     }
     int status = 0;

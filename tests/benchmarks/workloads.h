@@ -45,8 +45,11 @@ inline double bestSeconds(const std::function<void()>& call) {
     return best.count();
 }
 
-/// oneDNN's time for each workload, on one thread, with channels last and weights reordered beforehand. It runs in a
-/// child process, because a process can choose its instruction set only once.
-std::vector<double> oneDnnSeconds(const std::vector<Workload>& workloads, bool heldToAvx2);
+/// On one thread, with channels last and weights reordered beforehand.
+double oneDnnSeconds(const Workload& workload);
+
+/// The same with oneDNN held to AVX2. It runs in a child process, because a process can choose its instruction set only
+/// once, before its first use of oneDNN.
+std::vector<double> oneDnnAvx2Seconds(const std::vector<Workload>& workloads);
 
 } // namespace quantscope::benchmark

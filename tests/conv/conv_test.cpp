@@ -1,3 +1,5 @@
+#include <numeric>
+
 #include "core/base/parallel.h"
 #include "core/conv/reference.h"
 #include "core/cpu/cpu.h"
@@ -9,6 +11,43 @@
 using namespace quantscope;
 using namespace quantscope::test;
 
+namespace {
+
+/// Returns how many pair sums saturate.
+uint64_t compareEverywhere(const Problem& problem, unsigned seed) {
+    const reference::Result expected =
+        reference::convolve(problem.input, problem.filters, problem.pairing, problem.clamps, problem.stage);
+    forEachInstructionSet([&](const std::string& name) {
+        for (const int threads : {1, 2, 7}) {
+            reference::Result found;
+            withThreads(threads, [&] { found = problem.fast(); });
+            const QString where = QString("seed %1 on %2 with %3 threads").arg(seed).arg(name.c_str()).arg(threads);
+            QVERIFY2(found.values == expected.values, qPrintable(where));
+            QVERIFY2(found.saturated == expected.saturated, qPrintable(where));
+        }
+    });
+    return std::reduce(expected.saturated.begin(), expected.saturated.end());
+}
+
+/// With channels last, and up to several bands of rows.
+Problem drawProduct(unsigned seed) {
+    Random random(seed);
+    Problem problem = draw(seed, false);
+    FilterShape& shape = problem.filters.shape;
+    shape.taps = 1;
+    shape.groupChannels = random.between(1, 150);
+    problem.input.axes = {{.input = random.between(1, 600)}};
+    problem.input.layout = Layout::ChannelsLast;
+    problem.x = random.bytes(problem.x.type(),
+                             {problem.input.batch, problem.input.inputPixels(), shape.groups * shape.groupChannels});
+    problem.w = random.bytes(problem.w.type(), {shape.outChannels, shape.depth()});
+    problem.input.codes = codesOf(problem.x);
+    problem.filters.codes = codesOf(problem.w);
+    return problem;
+}
+
+} // namespace
+
 class ConvTest : public QObject {
     Q_OBJECT
 
@@ -16,20 +55,7 @@ private slots:
     void equalsThePlainLoops() {
         uint64_t saturated = 0;
         for (unsigned seed = 0; seed < 420; ++seed) {
-            const Problem problem = draw(seed, seed >= 400);
-            const reference::Result expected =
-                reference::convolve(problem.input, problem.filters, problem.pairing, problem.clamps, problem.stage);
-            for (const uint64_t count : expected.saturated) saturated += count;
-            forEachInstructionSet([&](const std::string& name) {
-                for (const int threads : {1, 2, 7}) {
-                    reference::Result found;
-                    withThreads(threads, [&] { found = problem.fast(); });
-                    const QString where =
-                        QString("seed %1 on %2 with %3 threads").arg(seed).arg(name.c_str()).arg(threads);
-                    QVERIFY2(found.values == expected.values, qPrintable(where));
-                    QVERIFY2(found.saturated == expected.saturated, qPrintable(where));
-                }
-            });
+            saturated += compareEverywhere(draw(seed, seed >= 400), seed);
             if (QTest::currentTestFailed()) return;
         }
         QVERIFY(saturated > 0);
@@ -68,6 +94,25 @@ private slots:
                          qPrintable(QString("seed %1").arg(seed)));
             }
         }
+    }
+
+    // Default exports have no risky pair and no weight zero point, which gives them kernels of their own.
+    void safeFiltersEqualThePlainLoops() {
+        for (unsigned seed = 1000; seed < 1300; ++seed) {
+            Problem problem = seed % 4 == 0 ? drawProduct(seed) : draw(seed, false);
+            for (int8_t& weight : problem.w.values<int8_t>()) weight = static_cast<int8_t>(weight / 2);
+            problem.filters.codes.isSigned = true;
+            problem.filters.zeroPoints = {0};
+            if (problem.stage.requantizer) problem.stage.requantizer->rounding = Rounding::Float;
+            if (problem.stage.requantizer && seed % 7 == 0) problem.stage.requantizer->multipliers.resize(1);
+            compareEverywhere(problem, seed);
+            if (QTest::currentTestFailed()) return;
+        }
+    }
+
+    void longMatrixProductsEqualThePlainLoops() {
+        for (unsigned seed = 0; seed < 30 && !QTest::currentTestFailed(); ++seed)
+            compareEverywhere(drawProduct(seed), seed);
     }
 
     void clampsKnownPairs() {

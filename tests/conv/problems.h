@@ -50,7 +50,7 @@ inline Problem draw(unsigned seed, bool isLarge) {
     }
     const bool isDepthwise = random.between(0, 3) == 0;
     shape.groups = isDepthwise ? random.between(1, isLarge ? 90 : 12) : isLarge ? 1 : random.between(1, 3);
-    shape.groupChannels = isDepthwise ? 1 : random.between(1, 8);
+    shape.groupChannels = isDepthwise ? 1 : seed % 5 == 0 ? random.between(12, 26) : random.between(1, 8);
     shape.outChannels = shape.groups * (isDepthwise ? 1 : isLarge ? random.between(100, 140) : random.between(1, 19));
 
     const auto anyType = [&] { return random.coin() ? DataType::Int8 : DataType::UInt8; };
