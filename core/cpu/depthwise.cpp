@@ -12,7 +12,7 @@
 
 #include "core/conv/requantize-inl.h"
 #include "core/cpu/products-inl.h"
-#include "core/cpu/row_copier-inl.h"
+#include "core/cpu/row_copies-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace quantscope::HWY_NAMESPACE {
@@ -83,8 +83,9 @@ class Depthwise : public Convolution {
 public:
     Depthwise(const PackedFilters& filters, std::span<const Axis> axes)
         : m_filters(filters),
-          m_layout(axes, filters.depthwiseWeights, {hasShortTerms(axes.back().stride) ? 3 : 4, !exactByteProducts}),
-          m_intoPlane(m_layout.intoPlane) {
+          m_layout(axes, filters.depthwiseWeights, {hasShortTerms(axes.back().stride) ? 3 : 4, !exactByteProducts}) {
+        if (BytePicker::suits(m_layout.intoPlane.length))
+            m_layout.intoPlane.forEachByte([&](int64_t from, int64_t to) { m_picker.add(from, to); });
         if (picksBytes) m_tiles = outputsByTile(m_layout, axes.back().stride);
     }
 
@@ -130,7 +131,11 @@ private:
             const std::span<const uint8_t> unread = input.codes.bytes.subspan(first * inputPixels);
             const std::span unwritten(output + first * outputPixels, output + end * outputPixels);
             const std::span<uint8_t> codes = picksBytes ? unwritten : codeStorage.values<uint8_t>();
-            m_intoPlane.copy(count, {unread, inputPixels}, {planes, m_layout.planeBytes}, input.codes.isSigned, zero);
+            if (BytePicker::suits(m_layout.intoPlane.length))
+                m_picker.copy(count, {unread, inputPixels}, {planes, m_layout.planeBytes}, input.codes.isSigned);
+            else
+                copyRows(m_layout.intoPlane, count, {unread, inputPixels}, {planes, m_layout.planeBytes},
+                         input.codes.isSigned, zero);
             (this->*convolve)(
                 {planes.data(), filter, starts.subspan(filter, count), codes, unread.data() + count * inputPixels},
                 scaling);
@@ -199,7 +204,7 @@ private:
 
     const PackedFilters& m_filters;
     DepthwiseLayout m_layout;
-    RowCopier m_intoPlane;
+    BytePicker m_picker;
     std::vector<TileOutputs> m_tiles;
 };
 

@@ -14,8 +14,8 @@
 
 #include "core/base/parallel.h"
 #include "core/base/tensor.h"
+#include "core/cpu/byte_picker-inl.h"
 #include "core/cpu/window.h"
-#include "core/kernels/vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace quantscope::HWY_NAMESPACE {
@@ -52,7 +52,9 @@ public:
         const int64_t width = window.rowAxis().output();
         int64_t to = 0;
         for (const auto [source, before, count] : window.rows()) {
-            for (int64_t i = 0; i < count; i += m_step)
+            for (int64_t i = 0; i < count && picks(); ++i)
+                m_picker.add(source + i * window.rowAxis().stride, to + before + i);
+            for (int64_t i = 0; i < count && !picks(); i += m_step)
                 m_moves.push_back({source + i * window.rowAxis().stride, to + before + i});
             if (before > 0) m_gaps.push_back({to, before});
             if (before + count < width) m_gaps.push_back({to + before + count, width - before - count});
@@ -76,6 +78,13 @@ public:
             const uint8_t* const from = input.bytes.data() + firstChannel * inputPixels;
 #pragma omp simd
             for (int64_t i = 0; i < channels * stride; ++i) planes[i] = from[i] ^ 0x80;
+        } else if (picks()) {
+            if (!m_gaps.empty()) std::memset(planes, padding, storage.size());
+            const int64_t together = divideUp(12 << 10, inputPixels + 1);
+            for (int64_t first = 0; first < channels; first += together)
+                m_picker.copy(std::min(together, channels - first),
+                              {input.bytes.subspan((firstChannel + first) * inputPixels), inputPixels},
+                              {storage.values<uint8_t>().subspan(first * stride), stride}, input.isSigned);
         } else {
             parallelFor(channels, (1 << 16) / stride, [&](int64_t begin, int64_t end) HWY_ATTR {
                 const int64_t reach = inputPixels + tile * m_window.rowAxis().stride;
@@ -97,6 +106,8 @@ public:
     }
 
 private:
+    [[nodiscard]] bool picks() const { return BytePicker::suits(m_window.rowAxis().input); }
+
     /// One vector of a row. It may run into what follows, which is written later.
     struct Move {
         int64_t from;
@@ -130,6 +141,7 @@ private:
 
     const Window& m_window;
     int64_t m_step; ///< narrow rows move faster in narrow vectors
+    BytePicker m_picker;
     std::vector<Move> m_moves;
     std::vector<Gap> m_gaps;
 };

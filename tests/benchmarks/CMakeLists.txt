@@ -10,5 +10,5 @@ target_link_libraries(window_benchmark PRIVATE quantscope_allocator test_support
 find_package(dnnl CONFIG QUIET)
 if(dnnl_FOUND)
     add_executable(kernel_benchmark EXCLUDE_FROM_ALL kernel_benchmark.cpp onednn_peer.cpp workloads.cpp)
-    target_link_libraries(kernel_benchmark PRIVATE quantscope_core DNNL::dnnl)
+    target_link_libraries(kernel_benchmark PRIVATE quantscope_allocator quantscope_core DNNL::dnnl)
 endif()
