@@ -14,6 +14,11 @@ std::vector<float> endsOf(std::span<const float> values) {
     return extent.isEmpty() ? std::vector<float>() : std::vector{extent.low, extent.high};
 }
 
+/// Fine bins would fill a deep model's memory, and nothing reads those of the ends.
+Histogram emptyHistogram(Detail detail) {
+    return Histogram(detail == Detail::Ends ? 1 : Calibration::resolutionBits);
+}
+
 void observe(const Model& model, const std::vector<Probe>& probes, const Dataset& data, Calibration& calibration,
              const Progress& progress, Detail detail) {
     progress.report("Calibrating", 0, data.size());
@@ -21,7 +26,7 @@ void observe(const Model& model, const std::vector<Probe>& probes, const Dataset
     addProbes(probed.graph, probes);
     const Session session(probed, Optimisation::Quick, data.size());
     using Seen = std::vector<std::pair<Histogram, ChannelSummary>>;
-    const Seen empty(probes.size(), {Histogram(Calibration::resolutionBits), {}});
+    const Seen empty(probes.size(), {emptyHistogram(detail), {}});
     Seen totals = empty;
     const GraphIndex index(model.graph);
     std::vector<bool> channelsLast;
@@ -163,7 +168,7 @@ void calibrate(const Model& model, const std::set<std::string>& tensors, const D
     });
     if (!probes.empty()) observe(model, probes, data, calibration, progress, detail);
     for (const Node* join : joins) {
-        Histogram joined(Calibration::resolutionBits);
+        Histogram joined = emptyHistogram(detail);
         for (const std::string& input : join->inputs) joined.merge(calibration.tensors.at(input));
         calibration.tensors.emplace(join->outputs[0], std::move(joined));
     }

@@ -96,6 +96,9 @@ def time_all(binaries: Path, models: Path, folder: str) -> None:
                 Job("analyze, untuned, all", arguments),
             ]
             report(binaries, f"{source.parent.name}, JPEG files", jobs)
+    samples = str(models / "chains/samples.npz")
+    chains = sorted(models.glob("chains/*.onnx"))
+    report(binaries, "Chains of convolutions", [Job(f"analyze, untuned, {c.stem}", analysis(str(c), samples)) for c in chains])
 
 
 def main(binaries: str, source: str, data: str = "") -> None:

@@ -100,6 +100,14 @@ def write_transformer(file: Path, layers: int, width: int, words: int, tokens: i
     graph.save(file, fed, "logits" if predicts else "states", [1, tokens, words if predicts else width])
 
 
+def write_chain(file: Path, layers: int) -> None:
+    graph = Graph()
+    x = "image"
+    for _ in range(layers):
+        x = graph.add("Relu", graph.conv(x, 32, 32, 3, gain=1))
+    graph.save(file, ("image", onnx.TensorProto.FLOAT, [1, 32, 16, 16]), "features", [1, 32, 16, 16])
+
+
 def write_samples(folder: Path, name: str, samples: Any) -> None:
     np.savez(folder / "few.npz", **{name: samples[: len(samples) // MORE]})
     np.savez(folder / "many.npz", **{name: samples})
@@ -114,7 +122,7 @@ def write_photos(folder: Path, count: int) -> None:
 
 
 def main(root: Path) -> None:
-    for name in ("resnet50", "encoder", "language_model"):
+    for name in ("resnet50", "encoder", "language_model", "chains"):
         (root / name).mkdir(parents=True, exist_ok=True)
     write_resnet50(root / "resnet50/model.onnx")
     write_samples(root / "resnet50", "image", RANDOM.standard_normal((32 * MORE, 3, 224, 224), np.float32))
@@ -123,6 +131,9 @@ def main(root: Path) -> None:
     write_samples(root / "encoder", "input_ids", RANDOM.integers(0, 30522, (32 * MORE, 128)))
     write_transformer(root / "language_model/model.onnx", layers=12, width=768, words=50257, tokens=64, predicts=True)
     write_samples(root / "language_model", "input_ids", RANDOM.integers(0, 50257, (8 * MORE, 64)))
+    for layers in (300, 300 * MORE):
+        write_chain(root / f"chains/{layers}.onnx", layers)
+    np.savez(root / "chains/samples.npz", image=RANDOM.standard_normal((16, 32, 16, 16), np.float32))
 
 
 if __name__ == "__main__":
