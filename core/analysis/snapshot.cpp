@@ -58,7 +58,7 @@ FIELDS(MixPoint, bytes, sqnrDb, integerShare, meetsGoal)
 FIELDS(Report, samples, outputs, top1, perplexity, layers, notes, unmatched, model, quantizedModel, data, target,
        targetClamps, isRepairOnly, recipe, calibrationSamples, modelBytes, quantizedBytes, tuning, mixes, findings,
        verdicts)
-FIELDS(ChannelSummary, extents, sums, squares, peaks, count, runs)
+FIELDS(ChannelSummary, extents, sums, squares, peaks, count, runs, rows, logRowPeaks)
 FIELDS(Calibration, tensors, channels, samples)
 FIELDS(Observations, factors, fitting, checking)
 FIELDS(Study::Memory, fingerprint, calibration, plain, rescaled)

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "core/model/adjusted_inputs.h"
 #include "core/model/decode.h"
 #include "core/model/rounding.h"
 #include "core/runtime/session.h"
@@ -86,15 +87,23 @@ private:
         return node.op == "Shape" || (node.bodies.empty() && std::ranges::all_of(node.inputs, isKnown));
     }
 
+    /// An adjusted input is watched as the float model has it, and so its range says nothing.
+    [[nodiscard]] Tap tapAt(const std::string& tensor, const std::optional<Affine>& range) const {
+        const std::string whole = beforeAdjusting(m_index, tensor);
+        return {whole, {}, whole == tensor ? range : std::nullopt};
+    }
+
     /// Codes whose parameters we cannot read, such as dynamic ones, are watched before they are quantized.
     [[nodiscard]] Tap tapOn(const QuantizedOperand& operand) const {
-        if (const std::optional<Affine> format = affineOf(m_index, operand)) return {operand.codes, format};
         const Node* quantizer = m_index.producer(operand.codes);
-        if (quantizer == nullptr || !quantizer->op.ends_with("QuantizeLinear")) return {operand.codes};
+        const bool isQuantizer = quantizer != nullptr && quantizer->op.ends_with("QuantizeLinear");
+        const bool isAdjusted = isQuantizer && beforeAdjusting(m_index, quantizer->input(0)) != quantizer->input(0);
+        if (const std::optional<Affine> format = affineOf(m_index, operand); format && !isAdjusted)
+            return {operand.codes, format};
+        if (!isQuantizer) return {operand.codes};
         const Node* shield = m_index.producer(quantizer->input(0));
-        return {(shield != nullptr && isShield(*shield) ? shield : quantizer)->input(0),
-                {},
-                affineOf(m_index, operand, 16)};
+        return tapAt((shield != nullptr && isShield(*shield) ? shield : quantizer)->input(0),
+                     affineOf(m_index, operand, 16));
     }
 
     [[nodiscard]] Tap tapBefore(const std::string& tensor) const {
@@ -102,7 +111,7 @@ private:
         if (source != nullptr && isShield(*source)) return tapBefore(source->input(0));
         if (source != nullptr && source->op == "DequantizeLinear") return tapOn(operandOf(*source));
         const Rounded rounded = beforeRounding(m_index, tensor);
-        return {rounded.source, {}, rounded.range};
+        return tapAt(rounded.source, rounded.range);
     }
 
     bool claimQuantizer(const std::string& codes) {
@@ -114,7 +123,7 @@ private:
 
     /// Whether a node only finishes off the layer before it.
     [[nodiscard]] bool isEpilogue(const Node& node, const std::string& from, bool afterWeights) const {
-        if (node.name.starts_with(helperPrefix)) return false;
+        if (node.name.starts_with(helperPrefix)) return restoresRows(node);
         const Node* behind = isShield(node) ? m_index.soleConsumer(node.outputs[0]) : &node;
         if (behind != nullptr && (behind->op == "Relu" || behind->op == "Clip")) return true;
         const std::optional<QuantizedNode> quantized = asQuantizedNode(node);

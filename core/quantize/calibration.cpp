@@ -80,13 +80,18 @@ void addRows(std::span<const float> values, ChannelSummary& seen) {
     std::vector<float> sums(channels);
     std::vector<float> squares(channels);
     for (const float* row = values.data(); row != values.data() + values.size(); row += channels) {
-#pragma omp simd
+        float peak = 0;
+#pragma omp simd reduction(max : peak)
         for (size_t i = 0; i < channels; ++i) {
+            peak = std::abs(row[i]) > peak ? std::abs(row[i]) : peak;
             low[i] = row[i] < low[i] ? row[i] : low[i];
             high[i] = row[i] > high[i] ? row[i] : high[i];
             sums[i] += row[i];
             squares[i] += row[i] * row[i];
         }
+        if (!std::isnormal(peak)) continue;
+        ++seen.rows;
+        seen.logRowPeaks += std::log2(peak);
     }
     for (size_t i = 0; i < channels; ++i)
         std::tie(seen.extents[i], seen.sums[i], seen.squares[i]) =
@@ -112,6 +117,8 @@ void ChannelSummary::merge(const ChannelSummary& other) {
     if (other.count == 0) return;
     count += other.count;
     runs += other.runs;
+    rows += other.rows;
+    logRowPeaks += other.logRowPeaks;
     if (other.sums.size() != sums.size()) return extents.clear(), sums.clear(); // that axis is no channel axis
     for (size_t i = 0; i < sums.size(); ++i) {
         extents[i].merge(other.extents[i]);

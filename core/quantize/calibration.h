@@ -19,6 +19,10 @@ struct ChannelSummary {
     uint64_t count = 0;          ///< of values in each channel
     uint64_t runs = 0;
 
+    /// Where channels come last: the rows that are not all zero, and the sum of log2 of their largest magnitudes.
+    uint64_t rows = 0;
+    double logRowPeaks = 0;
+
     void add(const Tensor& values, bool channelsLast);
     void merge(const ChannelSummary& other);
 

@@ -107,6 +107,9 @@ const std::vector<Setting>& allSettings() {
         choice("conv-results",
                "round a Conv's result before an activation such as SiLU, as integer kernels need, or leave it float",
                &Scheme::convResults, {"auto", "codes", "float"}),
+        choice("row-ranges",
+               "let tuning scale each input row of a matrix product at run time, which takes a little longer",
+               &Scheme::rowRanges, {"off", "auto"}),
         choice("tune", "rescale channels and refit weights to the data, where that helps", &Scheme::tuning,
                {"none", "standard"}),
     };

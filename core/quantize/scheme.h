@@ -66,6 +66,7 @@ struct Scheme {
     double highShare = 1;
     PairRepair pairRepair = PairRepair::Always;
     ConvResults convResults = ConvResults::Auto;
+    bool rowRanges = true;            ///< whether tuning may give each row of a matrix product's input its own range
     Tuning tuning = Tuning::Standard; ///< read only for the whole model
 
     /// Whether weights are 8-bit integers as integer kernels take them, and not blocks.

@@ -3,16 +3,22 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "core/model/operators.h"
 #include "core/quantize/bias_correction.h"
 #include "core/tune/equalisation.h"
+#include "core/tune/input_choice.h"
 #include "core/tune/refit.h"
 #include "core/tune/smoothing.h"
 
 namespace quantscope {
 namespace {
+
+using Adjustment = std::optional<Model> (*)(const Model&, const Recipe&, const Calibration&);
+constexpr std::array adjustments{std::pair<const char*, Adjustment>{"centred inputs", centredWhereUseful},
+                                 std::pair<const char*, Adjustment>{"row ranges", rangedWhereUseful}};
 
 std::vector<const Node*> shiftableProducts(const GraphIndex& index, const Placement& placement, const Recipe& recipe) {
     std::vector<const Node*> products;
@@ -29,6 +35,7 @@ std::set<std::string> tensorsToWatch(const Model& model, const Recipe& recipe) {
     std::set<std::string> names = placement.rounded;
     for (const auto& [name, tensor] : placement.tensors) names.insert(name);
     for (const Node* node : shiftableProducts(index, placement, recipe)) names.insert(node->input(0));
+    for (const Node* node : centrableProducts(index, recipe)) names.insert(node->input(0));
     return names;
 }
 
@@ -132,12 +139,22 @@ private:
 
     Choice tuned(const Choice& start) {
         const std::optional<Choice> scaled = rescaled(start);
-        if (!scaled) return refitted(withBestRanges(start));
-        Choice best = refitted(withBestRanges(better(start, *scaled)));
+        if (!scaled) return refitted(withBestRanges(withAdjustedInputs(start)));
+        Choice best = refitted(withBestRanges(withAdjustedInputs(better(start, *scaled))));
+        if (scaled->score > start.score || isSlowToRefit(m_index)) return best;
         // Rescaling moves noise from activations to weights, so a small loss may become a gain once those are refitted.
-        if (scaled->score > start.score || scaled->score < start.score - 3 || isSlowToRefit(m_index)) return best;
+        // A large one may be clipping, which row ranges end.
+        const auto isKept = [&](const char* step) {
+            const auto taken = std::ranges::find(best.steps, step, &TuningStep::name);
+            return taken != best.steps.end() && taken->isKept;
+        };
         Choice other = *scaled;
         other.recipe = best.recipe;
+        for (const auto& [step, adjust] : adjustments) {
+            const std::optional<Choice> changed = isKept(step) ? adjusted(other, adjust) : std::nullopt;
+            if (changed) other = after(step, *changed);
+        }
+        if (other.score < start.score - 3) return best;
         other = refitted(other);
         if (other.score <= best.score) return best;
         other.steps = best.steps;
@@ -155,9 +172,31 @@ private:
         choice.seen = &m_tuner.m_rescaled;
         if (factors != choice.seen->factors) *choice.seen = {factors};
         choice.model = smoothed(equalised(m_model, factors), factors);
+        return after(equalises ? "channel equalisation" : "activation-aware scaling", observed(choice));
+    }
+
+    /// Calibrates the tensors that a change of its model made.
+    Choice observed(Choice choice) {
         calibrate(choice.model, tensorsToWatch(choice.model, choice.recipe), m_tuner.m_fitting, choice.seen->fitting,
                   m_progress, Detail::Channels);
-        return after(equalises ? "channel equalisation" : "activation-aware scaling", choice);
+        return choice;
+    }
+
+    /// Smoothing evens out the samples that it was fitted to, so only others show how far its inputs reach.
+    std::optional<Choice> adjusted(Choice choice, Adjustment adjust) {
+        std::optional<Model> model = adjust(choice.model, choice.recipe, seenOnAllSamples(choice));
+        if (!model) return std::nullopt;
+        choice.model = std::move(*model);
+        return observed(std::move(choice));
+    }
+
+    /// Their nodes take a little time in each run, so they must gain more than a little.
+    Choice withAdjustedInputs(Choice choice) {
+        for (const auto& [step, adjust] : adjustments) {
+            if (const std::optional<Choice> other = adjusted(choice, adjust))
+                choice = better(choice, after(step, *other), 0.5);
+        }
+        return choice;
     }
 
     /// Many images show rare values that may be better clipped. With few, no value is known to be rare, and a
@@ -189,14 +228,19 @@ private:
         return other.fitted.empty() ? choice : better(choice, after("refitted weights", other));
     }
 
+    Calibration seenOnAllSamples(const Choice& choice) {
+        Calibration all = choice.seen->fitting;
+        if (m_tuner.checksApart()) {
+            calibrate(choice.model, tensorsToWatch(choice.model, choice.recipe), m_tuner.m_checking,
+                      choice.seen->checking, m_progress, Detail::Channels);
+            all.merge(choice.seen->checking);
+        }
+        return all;
+    }
+
     /// With the steps chosen, the checking samples widen the ranges too.
     Tuned finish(const Choice& best) {
-        Calibration all = best.seen->fitting;
-        if (m_tuner.checksApart()) {
-            calibrate(best.model, tensorsToWatch(best.model, best.recipe), m_tuner.m_checking, best.seen->checking,
-                      m_progress, Detail::Channels);
-            all.merge(best.seen->checking);
-        }
+        const Calibration all = seenOnAllSamples(best);
         Tuned result{build(best, all, m_target, m_progress)};
         result.unfitted = [choice = Choice{best.model, best.recipe}, all, target = m_target] {
             return build(choice, all, target, {}).model;

@@ -179,7 +179,8 @@ private slots:
         x.values<float>()[7] = 100;
         const Model model =
             modelOf("(float[1, 4096, 1] x) => (float[] y) { y = MatMul(x, w) }", {{"w", floats({1, 1}, {1})}});
-        const auto highest = [&](const Settings& settings) {
+        const auto highest = [&](Settings settings) {
+            settings["row-ranges"] = "off";
             return Trial(model, datasetOf({{x}}), {settings})
                 .report.layers[0]
                 .activity.inputs[0]
