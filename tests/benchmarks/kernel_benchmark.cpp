@@ -111,25 +111,35 @@ private:
     std::map<std::string, std::pair<double, int>> m_sums;
 };
 
+using Contenders = std::array<double, 5>;
+
+/// The contenders take turns, so that a busy spell on the machine slows them all. A layer's turns lie far apart, since
+/// a virtual machine's two processors share one core for a second at times.
+std::vector<Contenders> bestOfTurns(const std::vector<Workload>& workloads) {
+    constexpr int turns = 4;
+    std::vector best(workloads.size(), Contenders{INFINITY, INFINITY, INFINITY, INFINITY, INFINITY});
+    for (size_t i = 0; i < turns * workloads.size(); ++i) {
+        const Workload& workload = workloads[i % workloads.size()];
+        const Tensor safe = safeWeights(workload);
+        const Contenders seconds{ourSeconds(workload, safe, Pairing::None, 1), onnxRuntimeSeconds(workload, safe),
+                                 oneDnnSeconds(workload),
+                                 ourSeconds(workload, workload.weights, pairingOf(workload), 1),
+                                 ourSeconds(workload, safe, Pairing::None, 2)};
+        Contenders& own = best[i % workloads.size()];
+        std::ranges::transform(own, seconds, own.begin(), std::ranges::min);
+    }
+    return best;
+}
+
 void timeLayers(const std::vector<Workload>& workloads) {
     const std::vector<double> oneDnnAvx2 = oneDnnAvx2Seconds(workloads);
+    const std::vector<Contenders> best = bestOfTurns(workloads);
     std::vector<std::vector<std::string>> rows{
         {"GMAC/s", "", "Exact", "ORT", "oneDNN", "Counting", "oneDNN AVX2", "Exact, 2 threads"}};
     GeometricMeans means;
     for (size_t i = 0; i < workloads.size(); ++i) {
         const Workload& workload = workloads[i];
-        const Tensor safe = safeWeights(workload);
-        // The contenders take turns, so that a busy spell on the machine slows them all.
-        constexpr int turns = 4;
-        std::array<double, 5> best{INFINITY, INFINITY, INFINITY, INFINITY, INFINITY};
-        for (int turn = 0; turn < turns; ++turn) {
-            const std::array seconds{ourSeconds(workload, safe, Pairing::None, 1), onnxRuntimeSeconds(workload, safe),
-                                     oneDnnSeconds(workload),
-                                     ourSeconds(workload, workload.weights, pairingOf(workload), 1),
-                                     ourSeconds(workload, safe, Pairing::None, 2)};
-            std::ranges::transform(best, seconds, best.begin(), std::ranges::min);
-        }
-        const auto [exact, runtime, oneDnn, counting, parallel] = best;
+        const auto [exact, runtime, oneDnn, counting, parallel] = best[i];
         rows.push_back({workload.family, workload.describe()});
         for (const double seconds : {exact, runtime, oneDnn, counting, oneDnnAvx2[i], parallel})
             rows.back().push_back(fmt::format("{:.1f}", workload.products() / seconds / 1e9));
