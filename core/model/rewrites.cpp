@@ -5,7 +5,8 @@
 #include <cmath>
 #include <utility>
 
-#include "core/model/graph_index.h"
+#include "core/model/graph_builder.h"
+#include "core/model/operators.h"
 #include "core/model/weights.h"
 
 namespace quantscope {
@@ -188,6 +189,26 @@ void splitDynamicProducts(Graph& graph) {
             }
             scope.nodes.push_back(std::move(node));
         }
+    });
+}
+
+void requantizeMovedWideCodes(Graph& graph) {
+    const GraphIndex index(graph);
+    const auto readsMovedCodes = [&](const Node* node) {
+        return node->op == "DequantizeLinear" && affineOf(index, operandOf(*node), 16) &&
+               !index.isFixed(node->input(0)) && index.producer(node->input(0), "QuantizeLinear") == nullptr;
+    };
+    if (std::ranges::none_of(index.nodes(), readsMovedCodes)) return;
+    NameSource names(graph);
+    graph = rewritten(graph, names, [&](const Node& original, Node node, GraphBuilder& builder) {
+        for (const char* op : {"DequantizeLinear", "QuantizeLinear"}) {
+            if (!readsMovedCodes(&original)) break;
+            Node step{op, node.inputs, {builder.freshName(original.input(0))}, {}, builder.freshName(node.name)};
+            step.domain = node.domain;
+            node.inputs[0] = step.outputs[0];
+            builder.add(std::move(step));
+        }
+        builder.add(std::move(node));
     });
 }
 

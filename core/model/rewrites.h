@@ -24,4 +24,8 @@ void makeSingleScalesScalars(Graph& graph);
 /// Splits DynamicQuantizeMatMul into its quantizer and its product, so that the product can run on our kernels.
 void splitDynamicProducts(Graph& graph);
 
+/// A layer that takes 16-bit codes is measured from the float input of their quantizer. So where ONNX Runtime moved a
+/// Reshape or the like onto such codes, they are decoded and quantized again.
+void requantizeMovedWideCodes(Graph& graph);
+
 } // namespace quantscope

@@ -13,7 +13,9 @@ Model fuse(Model model, std::vector<std::string>& notes) {
     notes = makeRunnable(model);
     splitDynamicProducts(model.graph);
     makeSingleScalesScalars(model.graph);
-    return optimised(model, Optimisation::Fuse);
+    Model fused = optimised(model, Optimisation::Fuse);
+    requantizeMovedWideCodes(fused.graph);
+    return fused;
 }
 
 } // namespace

@@ -194,6 +194,22 @@ private slots:
         QVERIFY(report.unmatched.empty());
         VERIFY_ABOVE(layerNamed(report, "second").activity.local.sqnrDb(), 35);
     }
+
+    // ONNX Runtime moves the quantizers ahead of the Transpose and the Reshape.
+    void sixteenBitCodesAreMeasuredWhereverTheyMove() {
+        Random random;
+        const Model model = modelOf(
+            "(float[2, 8, 16] x) => (float[] y) { s = Tanh(x) t = Transpose <perm = [0, 2, 1]> "
+            "(s) [scores] p = MatMul(x, t) e = Erf(p) r = Reshape(e, rows) [last] y = Gemm(r, w) }",
+            {{"rows", integers(DataType::Int64, {2}, {16, 8})}, {"w", random.normal({8, 4})}});
+        Study study(model, randomData(model, 8));
+        const Candidate wide = study.quantize({{{"activations", "int16"}, {"tune", "none"}}}, nativeTarget());
+        const Report report = study.analyse(wide, nativeTarget());
+        VERIFY_NEAR(report.outputs[0].error.sqnrDb(), stockSqnr(model, wide.model, wide.evaluation), 0.01);
+        VERIFY_NEAR(layerNamed(report, "scores").activity.local.sqnrDb(),
+                    layerNamed(report, "scores").activity.cumulative.sqnrDb(), 0.01);
+        VERIFY_NEAR(layerNamed(report, "last").activity.local.sqnrDb(), report.outputs[0].error.sqnrDb(), 1);
+    }
 };
 
 QTEST_GUILESS_MAIN(PitfallsTest)
