@@ -95,6 +95,7 @@ public:
                         readable(input.bytes, (firstChannel + channel) * inputPixels, reach, spareBytes);
                     uint8_t* const to = planes + channel * stride;
                     m_step == tile ? resample(bytes, from, input.isSigned, to)
+                    // NOLINTNEXTLINE(*-branch-clone): alike only for vectors of 16 bytes
                     : m_step == 16 ? resample(hn::CappedTag<uint8_t, 16>(), from, input.isSigned, to)
                                    : resample(hn::CappedTag<uint8_t, 32>(), from, input.isSigned, to);
                     for (const auto [at, length] : m_gaps)

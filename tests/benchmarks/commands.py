@@ -98,7 +98,11 @@ def time_all(binaries: Path, models: Path, folder: str) -> None:
             report(binaries, f"{source.parent.name}, JPEG files", jobs)
     samples = str(models / "chains/samples.npz")
     chains = sorted(models.glob("chains/*.onnx"))
-    report(binaries, "Chains of convolutions", [Job(f"analyze, untuned, {c.stem}", analysis(str(c), samples)) for c in chains])
+    report(
+        binaries,
+        "Chains of convolutions",
+        [Job(f"analyze, untuned, {c.stem}", analysis(str(c), samples)) for c in chains],
+    )
 
 
 def main(binaries: str, source: str, data: str = "") -> None:
