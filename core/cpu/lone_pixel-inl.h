@@ -81,7 +81,7 @@ HWY_INLINE BlockSums pixelSumsInRuns(const uint32_t* inputs, const PackedFilters
 /// Sums one pixel, or up to `pixelsTogether`. Each pixel's quads must end in `spareQuads` of zeros.
 HWY_NOINLINE HWY_FLATTEN inline void sumPixels(const uint32_t* inputs, int64_t stride, int64_t pixels,
                                                const PackedFilters::Block& block, BlockSums* sums) {
-    if constexpr (exactByteProducts)
+    if constexpr (exactByteProducts) // elsewhere pixelsTogether is 1, and the two calls are alike
         pixels == 1 ? sumExactly<1>(inputs, stride, block, sums)
                     : sumExactly<pixelsTogether>(inputs, stride, block, sums); // NOLINT(*-redundant-expression)
     else
